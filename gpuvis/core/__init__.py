@@ -1,0 +1,6 @@
+"""What every stage is built on: `Stage`, `Images`, ragged tables and chunking."""
+
+from gpuvis.core.images import ImageBatch, Images, ImagesLike
+from gpuvis.core.stage import Stage
+
+__all__ = ["ImageBatch", "Images", "ImagesLike", "Stage"]

@@ -1,0 +1,68 @@
+"""What differs between CPU and CUDA: availability, chunk sizes, uploads and precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from gpuvis.errors import GpuvisError
+
+CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
+CUDA_CHUNK_SHARE = 0.2  # of the memory that is free
+
+
+def checked_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device if it exists; without a name, CUDA where there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise GpuvisError(f"unknown device {name!r}; use cpu, cuda or cuda:N") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise GpuvisError(
+            f"there is no CUDA device {name!r} (torch sees {torch.cuda.device_count()}); "
+            "use the device cpu, or install a driver and a CUDA build of torch"
+        )
+    return device
+
+
+def chunk_size(bytes_each: int, device: torch.device, requested: int | None = None) -> int:
+    """How many items to work on at once: `requested`, or what suits the device's memory."""
+    if requested is not None:
+        if requested < 1:
+            raise GpuvisError(f"batch_size is {requested}; use 1 or more")
+        return requested
+    budget = CPU_CHUNK_BYTES
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = int(CUDA_CHUNK_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))
+    return max(1, budget // max(1, bytes_each))
+
+
+def chunks(
+    count: int, bytes_each: int, device: torch.device, requested: int | None = None
+) -> Iterator[slice]:
+    """Slices of `chunk_size` that cover `count` items. There is one, empty, for no items."""
+    size = chunk_size(bytes_each, device, requested)
+    return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Moves a tensor; from the CPU to CUDA through pinned memory, so the host does not wait."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turns TF32 off for CUDA convolutions inside the block."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = convolutions.fp32_precision
+    convolutions.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

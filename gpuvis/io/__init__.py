@@ -1,0 +1,1 @@
+"""Finding and decoding files, model files and result tables."""
