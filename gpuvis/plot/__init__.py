@@ -1,0 +1,1 @@
+"""Figures. Each module draws the results of one package; `figure` holds what they share."""
