@@ -1,0 +1,5 @@
+"""`python -m gpuvis` is the `gpuvis` command."""
+
+from gpuvis.cli import main
+
+main()

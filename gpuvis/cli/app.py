@@ -1,0 +1,56 @@
+"""The `gpuvis` command: its subcommands, and what becomes of an error."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from gpuvis.cli.console import FAILED, say
+from gpuvis.errors import GpuvisError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name in ("demo", "fit", "categorize", "explain", "evaluate", "find"):
+    if find_spec(f"gpuvis.cli.{name}"):
+        app.command()(getattr(import_module(f"gpuvis.cli.{name}"), name))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gpuvis {version('gpuvis')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gpuvis(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Categorize objects from one example each, and see which parts matched.
+
+    Exit status: 0 all done, 1 done but some files were unreadable, 2 failed, 130 interrupted.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs one command and exits with its status."""
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="gpuvis")
+    except GpuvisError as error:
+        say(f"error: {error}")
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except Exception:  # Python's own status, 1, would tell a script that the work was done
+        traceback.print_exc()
+    sys.exit(FAILED)
