@@ -1,0 +1,6 @@
+"""Learning from rows of numbers, for one problem or a batch of them: k-means, PCA and FastICA."""
+
+from gpuvis.learn.ica import FastICA, Unmixing, fast_ica
+from gpuvis.learn.principal import PCA, PrincipalAxes, pca
+
+__all__ = ["PCA", "FastICA", "PrincipalAxes", "Unmixing", "fast_ica", "pca"]
