@@ -1,5 +1,6 @@
 """Labelled images: synthetic demo pictures, folders and ETH-80."""
 
-from gpuvis.datasets.demo import DEMO_CATEGORIES, demo_picture, demo_pictures, save_pictures
+import lazy_loader
 
-__all__ = ["DEMO_CATEGORIES", "demo_picture", "demo_pictures", "save_pictures"]
+# ETH80 needs torchvision, which takes seconds to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
