@@ -1,6 +1,18 @@
 """Learning from rows of numbers, for one problem or a batch of them: k-means, PCA and FastICA."""
 
+from gpuvis.learn.clustering import Clustering, KMeans, kmeans, nearest
 from gpuvis.learn.ica import FastICA, Unmixing, fast_ica
 from gpuvis.learn.principal import PCA, PrincipalAxes, pca
 
-__all__ = ["PCA", "FastICA", "PrincipalAxes", "Unmixing", "fast_ica", "pca"]
+__all__ = [
+    "PCA",
+    "Clustering",
+    "FastICA",
+    "KMeans",
+    "PrincipalAxes",
+    "Unmixing",
+    "fast_ica",
+    "kmeans",
+    "nearest",
+    "pca",
+]

@@ -9,8 +9,8 @@ from torch import Tensor
 from gpuvis.core.device import chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
-from gpuvis.learn.principal import canonical_sign, pca, whitening_scale
 from gpuvis.learn.points import PointsLike, as_problems, checked_count, like_fitted
+from gpuvis.learn.principal import canonical_sign, pca, whitening_scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -84,3 +84,16 @@ def checked_count(name: str, value: int, least: int = 1) -> int:
     if not isinstance(value, Integral) or value < least:
         raise GpuvisError(f"{name} is {value!r}; use a whole number of {least} or more")
     return int(value)
+
+
+def flat_index(index: Tensor, rows: int) -> Tensor:
+    """(B, M) row numbers within problems of `rows` rows, as (B * M,) numbers over all problems."""
+    if len(index) > 1:
+        index = index + rows * torch.arange(len(index), device=index.device)[:, None]
+    return index.flatten()
+
+
+def take_rows(points: Tensor, index: Tensor) -> Tensor:
+    """The (B, M, D) rows of (B, N, D) points that (B, M) indices name. Faster than `gather`."""
+    taken = points.flatten(0, 1).index_select(0, flat_index(index, points.shape[1]))
+    return taken.view(*index.shape, points.shape[2])

@@ -1,0 +1,257 @@
+"""k-means: a k-means++ start, running means on large problems, then Lloyd's iteration."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor
+
+from gpuvis.core.device import chunks
+from gpuvis.core.stage import Stage
+from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
+from gpuvis.learn.distances import Metric, checked_metric, comparable, highest, normalized
+from gpuvis.learn.points import (
+    PointsLike,
+    as_problems,
+    checked_count,
+    flat_index,
+    like_fitted,
+    require_finite,
+    take_rows,
+)
+from gpuvis.learn.seeding import seed_centers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_ITERATIONS = 300
+LARGE = 4096  # rows; a larger problem starts with running means and stops earlier
+SMALL_TOLERANCE, LARGE_TOLERANCE = 1e-6, 1e-3  # share of the inertia that a step must save
+DRAW_PER_CENTER, MIN_DRAW = 8, 2048  # rows for one step of the running means
+MIN_STEPS, MAX_STEPS = 12, 256  # of the running means; between them, two passes over the rows
+MEMORY = 0.2  # share of the rows drawn so far that the running means remember
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustering(Table):
+    """The clusters of B problems.
+
+    Attributes:
+        centers: (B, K, D).
+        labels: (B, N) the nearest of these centres to each row.
+        inertia: (B,) the weighted sum of all rows' squared distances to their centres.
+    """
+
+    centers: Tensor
+    labels: Tensor
+    inertia: Tensor
+
+
+def nearest(points: Tensor, centers: Tensor) -> Tensor:
+    """The (B, N) nearest of (B, K, D) centres to each of (B, N, D) points, in bounded memory."""
+    return torch.cat([labels for _, labels in _nearest_in_chunks(points, centers)], 1)
+
+
+def _nearest_in_chunks(points: Tensor, centers: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    # -|x - c|^2 / 2 without the terms in x alone, about the centres' mean so that little cancels.
+    origin = centers.mean(1, keepdim=True)
+    offsets = centers - origin
+    bias = -(offsets * (origin + offsets / 2)).sum(2, keepdim=True)
+    row_bytes = 8 * len(points) * (centers.shape[1] + 2 * centers.shape[2])
+    for rows in chunks(points.shape[1], row_bytes, points.device):
+        yield rows, highest(torch.bmm(offsets, points[:, rows].mT).add_(bias))[1]
+
+
+def _assign(points: Tensor, weights: Tensor, centers: Tensor) -> tuple[Tensor, ...]:
+    """One pass over (B, N, D) points.
+
+    Returns:
+        The (B, N) labels and weighted squared distances, and of each cluster the (B, K, D)
+        weighted sum of x - c and the (B, K, 1) weight. Sums of differences lose no precision
+        however far the data lies from 0.
+    """
+    pull = centers.new_zeros(centers.shape)
+    labels, distances = torch.empty_like(weights, dtype=torch.int64), torch.empty_like(weights)
+    for rows, label in _nearest_in_chunks(points, centers):
+        against = take_rows(centers, label).sub_(points[:, rows])
+        labels[:, rows], distances[:, rows] = label, against.norm(dim=2)
+        _add_rows(pull, label, against.mul_(-weights[:, rows, None]))
+    mass = _add_rows(centers.new_zeros(centers.shape[:2]), labels, weights)
+    return labels, distances.square_().mul_(weights), pull, mass[..., None]
+
+
+def _add_rows(sums: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    """Adds (B, N, ...) rows to the (B, K, ...) sums of their labels, in a repeatable order."""
+    index = flat_index(labels, sums.shape[1])
+    if sums.device.type == "cpu":
+        sums.flatten(0, 1).index_add_(0, index, rows.flatten(0, 1))
+    else:  # this one sorts the rows, where index_add_ would race
+        sums.flatten(0, 1).index_put_((index,), rows.flatten(0, 1), accumulate=True)
+    return sums
+
+
+def _moved(centers: Tensor, pull: Tensor, mass: Tensor, metric: Metric) -> Tensor:
+    means = centers.addcdiv(pull, mass.clamp(min=1e-30))
+    return normalized(means) if metric == "zncc" else means
+
+
+def _running_means(
+    points: Tensor, weights: Tensor, centers: Tensor, metric: Metric, generator: torch.Generator
+) -> Tensor:
+    """Moves the centres after every few random rows, and forgets old assignments.
+
+    Two such passes gain about as much as ten of Lloyd's, which move the centres once a pass.
+    """
+    total = points.shape[1]
+    size = min(total, max(MIN_DRAW, DRAW_PER_CENTER * centers.shape[1]))
+    order = torch.randperm(total, generator=generator, device="cpu").to(points.device)
+    draws = order.tensor_split(total // size)
+    remembered = torch.zeros_like(centers[..., :1])
+    for step in range(min(max(2 * len(draws), MIN_STEPS), MAX_STEPS)):
+        index = draws[step % len(draws)].expand(len(points), -1)
+        *_, pull, mass = _assign(take_rows(points, index), weights.gather(1, index), centers)
+        remembered = mass.add_(remembered, alpha=max(0, 1 - 1 / (MEMORY * (step + 1))))
+        centers = _moved(centers, pull, remembered, metric)
+    return centers
+
+
+def _lloyd(
+    points: Tensor, weights: Tensor, centers: Tensor, metric: Metric, limit: int, tolerance: float
+) -> Clustering:
+    """Assigns and averages in turn. Each problem stops on its own, after an assignment."""
+    active = torch.arange(len(points), device=points.device)
+    inertia = torch.full_like(weights[:, 0], torch.inf)
+    result = Clustering(centers.clone(), torch.empty_like(weights, dtype=torch.int64), inertia)
+    for _ in range(limit + 1):
+        labels, distances, pull, mass = _assign(points, weights, centers)
+        inertia, before = distances.sum(1), result.inertia[active]
+        result.centers[active], result.labels[active] = centers, labels
+        result.inertia[active] = inertia
+        moved = _moved(centers, pull, mass, metric)
+        gain = (mass * (moved - centers).square()).sum((1, 2))
+        unsettled = gain > tolerance * inertia
+        if (empty := mass[..., 0] == 0).any():
+            moved = _refilled(moved, empty, points, distances)
+            unsettled |= empty.any(1) & (inertia > 0)
+        moving = (unsettled & (inertia < before)).nonzero()[:, 0]
+        if not len(moving):
+            break
+        centers = moved
+        if len(moving) < len(active):
+            state = (active, centers, points, weights)
+            active, centers, points, weights = (t.index_select(0, moving) for t in state)
+    return result
+
+
+def _refilled(centers: Tensor, empty: Tensor, points: Tensor, distances: Tensor) -> Tensor:
+    """Puts the (B, K) empty centres on the points that lie farthest from theirs."""
+    turn = (empty.cumsum(1) - 1).clamp(min=0)
+    distance, farthest = (t.gather(1, turn) for t in distances.topk(centers.shape[1]))
+    return torch.where((empty & (distance > 0))[..., None], take_rows(points, farthest), centers)
+
+
+def kmeans(
+    points: Tensor,
+    count: int,
+    weights: Tensor | None = None,
+    *,
+    metric: Metric = "ssd",
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Clustering:
+    """Clusters (B, N, D) points with (B, N) weights. The settings are those of `KMeans`."""
+    total, width = points.shape[1:]
+    if count > total:
+        raise GpuvisError(
+            f"{count} clusters for {total} rows; give more rows or use fewer clusters"
+        )
+    if weights is None:
+        weights = points.new_ones(points.shape[:2])
+    if tolerance is None:
+        tolerance = LARGE_TOLERANCE if total > LARGE else SMALL_TOLERANCE
+    parts = []
+    for some in chunks(len(points), 4 * total * (count + 2 * width), points.device):
+        generator = torch.Generator().manual_seed(seed)
+        rows = comparable(points[some], metric).contiguous()
+        centers = seed_centers(rows, weights[some], count, generator)
+        if total > LARGE:
+            centers = _running_means(rows, weights[some], centers, metric, generator)
+        parts.append(_lloyd(rows, weights[some], centers, metric, max_iterations, tolerance))
+    return Clustering.cat(parts)
+
+
+class KMeans(Stage):
+    """Clusters rows. On image patches, the centres are templates.
+
+    Args:
+        n_clusters: K, at most the number of rows.
+        metric: the block distance. "zssd" ignores a row's brightness and gives centres of mean 0;
+            "zncc" ignores its contrast too and gives centres of length 1.
+        max_iterations: of Lloyd's iteration.
+        tolerance: stop once moving the centres would save less than this share of the inertia.
+            By default 1e-6, and 1e-3 above 4,096 rows. With 0, the centres are their rows' means.
+        seed: of the start.
+
+    Attributes:
+        centers: (K, D). After a fit to B problems, every attribute starts with that dimension.
+        labels: (N,) of the fitted rows.
+        inertia: () the sum of their squared distances to the centres.
+    """
+
+    centers: Tensor
+    labels: Tensor
+    inertia: Tensor
+
+    def __init__(
+        self,
+        n_clusters: int,
+        metric: Metric = "ssd",
+        max_iterations: int = MAX_ITERATIONS,
+        tolerance: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.n_clusters = checked_count("n_clusters", n_clusters)
+        self.metric = checked_metric(metric)
+        self.max_iterations = checked_count("max_iterations", max_iterations)
+        self.tolerance = tolerance
+        self.seed = checked_count("seed", seed, 0)
+        self.register_fitted("centers", "labels", "inertia")
+
+    def fit(self, x: PointsLike, weights: PointsLike | None = None) -> Self:
+        """Learns from (N, D) rows or (B, N, D) problems, with a weight per row (0 for padding)."""
+        points, weights, form = as_problems(x, weights, self.device)
+        found = kmeans(
+            points,
+            self.n_clusters,
+            weights,
+            metric=self.metric,
+            max_iterations=self.max_iterations,
+            tolerance=self.tolerance,
+            seed=self.seed,
+        )
+        for name, column in found.columns().items():
+            setattr(self, name, column[form])
+        return self
+
+    def predict(self, x: PointsLike) -> Tensor:
+        """The (..., N) nearest centre to each of (..., N, D) rows."""
+        self.require_fitted()
+        points = like_fitted(x, self.centers).detach()
+        require_finite(points.sum())
+        rows = comparable(points, self.metric)
+        if self.centers.ndim == 2:
+            return nearest(rows.flatten(0, -2)[None], self.centers[None]).view(rows.shape[:-1])
+        return nearest(rows.expand(len(self.centers), -1, -1), self.centers)
+
+    forward = predict
+
+    def plot(self, shape: tuple[int, ...] | None = None) -> "Figure":
+        """The centres as patches of `shape`, (h, w) or (C, h, w), the largest cluster first."""
+        from gpuvis.plot.learn import plot_templates
+
+        self.require_fitted()
+        return plot_templates(self.centers, self.labels, shape)
