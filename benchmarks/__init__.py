@@ -1,0 +1,1 @@
+"""gpuvis beside its fastest peers. Run `python -m benchmarks --help` in the repository."""

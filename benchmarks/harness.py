@@ -1,0 +1,172 @@
+"""Declaring and measuring benchmark cases.
+
+A case is a generator in any module of this package. It yields one `Row` for each input:
+
+    @case
+    def pca(setup: Setup) -> Iterator[Row]:
+        x = ...
+        yield Row(
+            "`PCA(16)`, 100,000 x 128",
+            Side(lambda: gv.PCA(16).to(setup.device).fit(x), quality=explained),
+            Side(lambda: sklearn_pca(x), "scikit-learn", quality=explained),
+        )
+
+Import peers inside the case: one that is not installed then skips only that case.
+"""
+
+import ctypes
+import gc
+import platform
+import statistics
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import psutil
+import torch
+
+MAX_REPEATS = 9
+ROW_SECONDS = 2.0  # a row's timed runs are repeated until they have taken this long
+SLOW_SECONDS = 5.0  # a side that takes longer runs only once
+SAMPLE_SECONDS = 0.002  # between two looks at the memory in use
+
+
+class Skipped(Exception):
+    """Raised by a case that cannot run here, with the reason."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a case is given: the device, and an empty folder that is removed afterwards."""
+
+    device: torch.device
+    scratch: Path
+    data_folder: Path | None
+
+    @property
+    def data(self) -> Path:
+        """The folder of real images. Without one, asking for it skips the rest of the case."""
+        if self.data_folder is None:
+            raise Skipped("needs real images: pass --data or set GPUVIS_DATA")
+        return self.data_folder
+
+
+@dataclass(frozen=True)
+class Side:
+    """One way to do a row's job.
+
+    Attributes:
+        run: goes from the input to the answer, and returns it.
+        name: the peer's name.
+        quality: describes an answer in a few words, such as "8.1% bad". It is not timed.
+    """
+
+    run: Callable[[], Any]
+    name: str = "gpuvis"
+    quality: Callable[[Any], str] | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """A job and its input in Markdown, how gpuvis does it, and how the peer does, if any."""
+
+    title: str
+    ours: Side
+    peer: Side | None = None
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A side's median time, its peak memory beyond the input in bytes, and its quality."""
+
+    seconds: float
+    memory: int
+    quality: str
+
+
+Case: TypeAlias = Callable[[Setup], Iterator[Row]]
+CASES: list[Case] = []
+
+
+def case(function: Case) -> Case:
+    """Registers a case under its function's name."""
+    CASES.append(function)
+    return function
+
+
+def threaded(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Maps `work` over `items`, which gives a peer as many cores as torch has."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(work, items))
+
+
+def command(*arguments: object) -> Callable[[], str]:
+    """A `Side.run` that starts a program and returns what it prints."""
+    words = [str(argument) for argument in arguments]
+    return lambda: subprocess.run(words, check=True, capture_output=True, text=True).stdout
+
+
+def measure(row: Row) -> list[Measure]:
+    """Runs the sides once to warm up, once for their memory, and then in turns for their time."""
+    sides = [side for side in (row.ours, row.peer) if side]
+    first = [_watched(side) for side in sides]
+    quick = [index for index, run in enumerate(first) if run.seconds < SLOW_SECONDS]
+    times: list[list[float]] = [[] for _ in sides]
+    for index in quick:
+        first[index] = _watched(sides[index])
+    for _ in range(MAX_REPEATS):
+        for index in quick:
+            times[index].append(_timed(sides[index].run)[0])
+        if sum(map(sum, times)) > ROW_SECONDS:
+            break
+    return [
+        Measure(statistics.median(seconds or [run.seconds]), run.memory, run.quality)
+        for run, seconds in zip(first, times, strict=True)
+    ]
+
+
+def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    answer = run()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, answer
+
+
+def _watched(side: Side) -> Measure:
+    """One run, while a thread samples the memory. CUDA memory counts too."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # freed blocks that malloc keeps would hide the peak
+        ctypes.CDLL(None).malloc_trim(0)
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+    samples, on_device, done = [_resident()], torch.cuda.memory_allocated(), threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_SECONDS):
+            samples.append(_resident())
+
+    watcher = threading.Thread(target=sample)
+    watcher.start()
+    try:
+        seconds, answer = _timed(side.run)
+    finally:
+        done.set()
+        watcher.join()
+    memory = max(*samples, _resident()) - samples[0] + torch.cuda.max_memory_allocated() - on_device
+    return Measure(seconds, memory, side.quality(answer) if side.quality else "")
+
+
+def _resident() -> int:
+    """Bytes in use by this process and those that it has started."""
+    total, own = 0, psutil.Process()
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
