@@ -50,6 +50,18 @@ class Stage(nn.Module):
             self.register_buffer(name, torch.empty(0))
         self._fitted_names += names
 
+    def append(self, **rows: Tensor) -> None:
+        """Adds (N, ...) rows to the fitted buffers of these names."""
+        for name, new in rows.items():
+            old = getattr(self, name)
+            setattr(self, name, torch.cat([old, new]) if len(old) else new.contiguous())
+
+    def clear(self) -> None:
+        """Empties the fitted buffers, also those of the stages inside this one."""
+        for stage in self.modules():
+            for name in getattr(stage, "_fitted_names", ()):
+                setattr(stage, name, torch.empty(0, device=self.device))
+
     @property
     def fitted(self) -> bool:
         """Whether `fit` has run, or the stage has nothing to learn."""

@@ -1,6 +1,6 @@
 """`Table`: a frozen dataclass of tensors that share their first dimension."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -53,6 +53,22 @@ class Table:
             for name in tables[0].columns()
         }
         return replace(tables[0], **joined)
+
+    @classmethod
+    def rechunked(cls, tables: Iterable[Self], size: int) -> Iterator[Self]:
+        """The same rows in tables of `size` rows; the last may be shorter."""
+        waiting: list[Self] = []
+        count = 0
+        for table in tables:
+            waiting.append(table)
+            count += len(table)
+            if count >= size:
+                joined, count = cls.cat(waiting), count % size
+                end = len(joined) - count
+                yield from (joined.take(slice(at, at + size)) for at in range(0, end, size))
+                waiting = [joined.take(slice(end, None))] if count else []
+        if waiting:
+            yield cls.cat(waiting)
 
     def numpy(self) -> dict[str, np.ndarray]:
         """The columns as NumPy arrays."""
