@@ -6,13 +6,18 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from gpuvis.errors import ImageError
-from gpuvis.io.pixels import as_float, checked_pixels, shrunk
+from gpuvis.io import viewing
+from gpuvis.io.image_file import opened
+from gpuvis.io.masks import as_alpha, object_box
+from gpuvis.io.pixels import as_float, capped_size, check_shape, checked_pixels, resized
 
-MASK_MARGIN = 0.1  # of the object's size, kept around it when a large picture is cropped
+Box: TypeAlias = tuple[int, int, int, int]
+
+LARGE_PIXELS = 1_000_000  # a smaller file gives exactly the pixels that its array would
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Picture:
     """
 
     pixels: Tensor
-    box: tuple[int, int, int, int]
+    box: Box
     name: str = ""
 
 
@@ -39,83 +44,126 @@ def read_picture(
     """Decodes an image, or raises `ImageError` with the cause.
 
     Args:
-        image: a `Picture` is returned as it is.
+        image: a `Picture` is returned as it is, unless it gets a mask.
         mask: an image of the same size, bright on the object. It replaces alpha.
         max_side: larger pictures are reduced to this many pixels.
         crop: cut a large picture down to its mask first, so that a small object keeps its detail.
     """
     if isinstance(image, Picture):
+        if mask is not None:
+            raise ImageError("a Picture is decoded already; give the mask where it is read")
         return image
     name = fspath(image) if isinstance(image, str | PathLike) else ""
     try:
-        pixels, size = _decode(image, max_side if mask is None else None)
-        if mask is not None:
-            pixels = _with_mask(pixels, _decode(mask, None)[0])
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ImageError(f"{name}: {error}" if name else str(error)) from error
-    if len(pixels) % 2 == 0 and as_float(pixels[-1].contiguous().amin()) == 1:
+        alpha = None if mask is None else _read_mask(mask)
+        if isinstance(image, str | PathLike):
+            with opened(image) as file:
+                pixels, box = _from_file(file, alpha, max_side, crop)
+        else:
+            pixels, box = _from_memory(image, alpha, max_side, crop)
+    except ImageError as error:
+        raise ImageError(f"{name}: {error}" if name else str(error)) from error.__cause__
+    if alpha is not None:
+        pixels = _with_alpha(pixels, _part(alpha, box))
+    if len(pixels) % 2 == 0 and _is_opaque(pixels[-1]):
         pixels = pixels[:-1]
-    box = (0, 0, *size)
-    if crop and max_side and max(size) > max_side and len(pixels) % 2 == 0:
-        box = left, top, width, height = _object_box(pixels[-1])
-        pixels = pixels[:, top : top + height, left : left + width]
-    return Picture(shrunk(pixels[None], max_side)[0], box, name)
+    return Picture(resized(pixels[None], capped_size(box[3], box[2], max_side))[0], box, name)
 
 
-def _decode(image: ImageLike, max_side: int | None) -> tuple[Tensor, tuple[int, int]]:
-    """Returns checked (C, H, W) pixels, perhaps reduced, and the original's (width, height)."""
-    if isinstance(image, str | PathLike):
-        with Image.open(image) as file:
-            size = _upright_size(file)
-            if max_side:
-                file.draft(None, tuple(max(1, s * max_side // max(size)) for s in file.size))
-            return _decode(file, None)[0], size
+def _from_memory(
+    image: object, alpha: Tensor | None, max_side: int | None, crop: bool
+) -> tuple[Tensor, Box]:
+    """The checked (C, H, W) pixels of the box that is kept, and that box."""
+    pixels = checked_pixels(_as_tensor(image))
+    if alpha is None and len(pixels) % 2 == 0:
+        alpha = pixels[-1]
+    box = _kept_box((pixels.shape[2], pixels.shape[1]), alpha, max_side if crop else None)
+    return _part(pixels, box), box
+
+
+def _from_file(
+    file: Image.Image, alpha: Tensor | None, max_side: int | None, crop: bool
+) -> tuple[Tensor, Box]:
+    """As `_from_memory`, but a large file is reduced as early as its format allows."""
+    small = file.width * file.height <= LARGE_PIXELS
+    if max_side is None or small or max(file.size) <= max_side or viewing.is_deep(file):
+        return _from_memory(file, alpha, max_side, crop)
+    width, height = size = viewing.upright_size(file)
+    if alpha is None and file.has_transparency_data:
+        image = viewing.upright(file)
+        own_alpha = torch.from_numpy(np.array(image.getchannel("A")))
+        box = _kept_box(size, own_alpha, max_side if crop else None)
+    else:
+        box = _kept_box(size, alpha, max_side if crop else None)
+        image = viewing.upright(file, max_side / max(box[2:]))
+        if image.has_transparency_data:  # the mask replaces it, so it must not weigh the colours
+            image = image.convert(image.mode[:-1])
+    left, right = (x * image.width / width for x in (box[0], box[0] + box[2]))
+    top, bottom = (y * image.height / height for y in (box[1], box[1] + box[3]))
+    image = viewing.coarse(image, (left, top, right, bottom), max_side)
+    return _as_tensor(viewing.to_array(viewing.in_srgb(image))), box
+
+
+def _as_tensor(image: object) -> Tensor:
+    """An image in memory as (C, H, W), with its values unchecked."""
     if isinstance(image, Image.Image):
-        image = _to_array(image)
-    if isinstance(image, np.ndarray) and image.ndim in (2, 3):
+        image = viewing.to_array(viewing.in_srgb(viewing.upright(image)))
+    if isinstance(image, np.ndarray) and image.ndim in (2, 3) and image.dtype.kind in "buif":
         native = np.require(image, image.dtype.newbyteorder("="), ["C", "W"])
+        if min(native.strides) < 0:  # a reversed axis of length 1 still counts as contiguous
+            native = native.copy()
         image = torch.from_numpy(np.atleast_3d(native)).permute(2, 0, 1)
     if not isinstance(image, Tensor) or image.ndim not in (2, 3):
         raise ImageError(
-            "an image is a path, a PIL image, an (H, W) or (H, W, C) array or a (C, H, W) tensor, "
-            f"not {type(image).__name__} {tuple(getattr(image, 'shape', ()))}"
+            "an image is a path, a PIL image, an (H, W) or (H, W, C) array of numbers or a "
+            f"(C, H, W) tensor, not {type(image).__name__} {tuple(getattr(image, 'shape', ()))}"
         )
-    pixels = checked_pixels(image if image.ndim == 3 else image[None])
-    return pixels, (pixels.shape[2], pixels.shape[1])
+    pixels = image if image.ndim == 3 else image[None]
+    check_shape(pixels)
+    return pixels
 
 
-def _upright_size(image: Image.Image) -> tuple[int, int]:
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return (image.height, image.width) if sideways else image.size
+def _read_mask(mask: ImageLike) -> Tensor:
+    """(H, W) alpha at full size."""
+    if isinstance(mask, Image.Image):  # its values are numbers, so no colour profile applies
+        mask = viewing.to_array(viewing.upright(mask))
+    if not isinstance(mask, str | PathLike):
+        return as_alpha(_as_tensor(mask.pixels if isinstance(mask, Picture) else mask))
+    try:
+        with opened(mask) as file:
+            values = viewing.to_array(viewing.upright(file))
+        return as_alpha(_as_tensor(values), file.format)
+    except ImageError as error:
+        raise ImageError(f"its mask {fspath(mask)}: {error}") from error.__cause__
 
 
-def _to_array(image: Image.Image) -> np.ndarray:
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        return np.array(image, np.uint16 if image.mode == "I" else None)
-    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-    return np.array(image if image.mode == mode else image.convert(mode))
-
-
-def _with_mask(pixels: Tensor, mask: Tensor) -> Tensor:
-    if mask.shape[1:] != pixels.shape[1:]:
+def _kept_box(size: tuple[int, int], alpha: Tensor | None, crop_above: int | None) -> Box:
+    if alpha is not None and alpha.shape != size[::-1]:
+        sideways = ", turned as a viewer shows it" if alpha.shape == size else ""
         raise ImageError(
-            f"the mask is {mask.shape[2]} x {mask.shape[1]} pixels but the image is "
-            f"{pixels.shape[2]} x {pixels.shape[1]}; give a mask of the image's size"
+            f"the mask is {alpha.shape[1]} x {alpha.shape[0]} pixels but the image is "
+            f"{size[0]} x {size[1]}; give a mask of the image's size{sideways}"
         )
-    colours, alpha = pixels[: 3 if len(pixels) > 2 else 1], mask[:1].to(pixels.device)
+    if alpha is None or crop_above is None or max(size) <= crop_above:
+        return 0, 0, *size
+    return object_box(alpha)
+
+
+def _part(pixels: Tensor, box: Box) -> Tensor:
+    left, top, width, height = box
+    part = pixels[..., top : top + height, left : left + width]
+    return part if part.shape == pixels.shape else part.clone()  # a view would keep the whole
+
+
+def _with_alpha(pixels: Tensor, alpha: Tensor) -> Tensor:
+    colours = pixels[: 3 if len(pixels) > 2 else 1]
+    alpha = resized(alpha[None, None].to(pixels.device), (pixels.shape[1], pixels.shape[2]))[0]
     if colours.dtype != alpha.dtype:
         colours, alpha = as_float(colours), as_float(alpha)
     return torch.cat([colours, alpha])
 
 
-def _object_box(alpha: Tensor) -> tuple[int, int, int, int]:
-    """(left, top, width, height) around the object in (H, W) `alpha`."""
-    columns, rows = (alpha.amax(dim).nonzero()[:, 0].tolist() for dim in (0, 1))
-    if not rows:
-        return 0, 0, alpha.shape[1], alpha.shape[0]
-    margin = 1 + int(MASK_MARGIN * max(columns[-1] - columns[0], rows[-1] - rows[0]))
-    left, top = max(0, columns[0] - margin), max(0, rows[0] - margin)
-    right = min(alpha.shape[1], columns[-1] + 1 + margin)
-    return left, top, right - left, min(alpha.shape[0], rows[-1] + 1 + margin) - top
+def _is_opaque(alpha: Tensor) -> bool:
+    full = 255 if alpha.dtype == torch.uint8 else 1
+    # A mask's corner is nearly always transparent, which saves reading the rest.
+    return alpha[0, 0].item() == full and alpha.contiguous().amin().item() == full

@@ -8,13 +8,18 @@ from gpuvis.errors import ImageError
 OVERSHOOT = 0.5  # how far floats may leave 0..1, as they do after bicubic resampling
 
 
-def checked_pixels(pixels: Tensor) -> Tensor:
-    """Returns (..., C, H, W) `pixels` as uint8 if they are, otherwise as float32 in 0..1."""
+def check_shape(pixels: Tensor) -> None:
+    """Refuses (..., C, H, W) `pixels` that are empty or have their axes in another order."""
     if not 1 <= pixels.shape[-3] <= 4 or 0 in pixels.shape[-2:]:
         raise ImageError(
             f"an image has {pixels.shape[-3]} channels of {pixels.shape[-1]} x {pixels.shape[-2]} "
             "pixels; pass arrays as (H, W, C) and tensors as (C, H, W), with 1 to 4 channels"
         )
+
+
+def checked_pixels(pixels: Tensor) -> Tensor:
+    """Returns (..., C, H, W) `pixels` as uint8 if they are, otherwise as float32 in 0..1."""
+    check_shape(pixels)
     if pixels.dtype == torch.uint8:
         return pixels
     values = pixels.detach().float()
@@ -52,14 +57,23 @@ def premultiplied(pixels: Tensor) -> Tensor:
 
 def shrunk(pixels: Tensor, max_side: int | None) -> Tensor:
     """Checked (B, C, H, W) pixels, reduced with antialiasing if a side exceeds `max_side`."""
-    height, width = pixels.shape[-2:]
-    if max_side is None or max(height, width) <= max_side:
+    return resized(pixels, capped_size(pixels.shape[-2], pixels.shape[-1], max_side))
+
+
+def capped_size(height: int, width: int, max_side: int | None) -> tuple[int, int]:
+    """The (height, width) of the same shape with no side above `max_side`."""
+    scale = 1 if max_side is None else min(1, max_side / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Checked (B, C, H, W) pixels at another (height, width). Hidden colours stay hidden."""
+    if pixels.shape[-2:] == size:
         return pixels
-    size = [max(1, round(side * max_side / max(height, width))) for side in (height, width)]
     has_alpha = pixels.shape[1] % 2 == 0
     if has_alpha or pixels.device.type != "cpu":  # only the CPU resizes uint8
         pixels = premultiplied(pixels)
     small = torch.nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
     if has_alpha:
         small[:, :-1] /= small[:, -1:].clamp(min=1e-6)
-    return small
+    return small.clamp_(0, 1) if small.is_floating_point() else small

@@ -49,15 +49,20 @@ class TableFormat:
         return text.getvalue().encode(errors="backslashreplace")  # file names may not be UTF-8
 
     def read(self, path: Path) -> Iterator[Row]:
-        """The rows of a table as they were written, less a last row that was cut short."""
+        """The rows of a table that was written, less a last one that was cut short.
+
+        Numbers come back as text from CSV.
+        """
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             lines = (line for line in file if line.endswith(("\n", "\r")))
             try:
                 for row in csv.DictReader(lines) if self.is_csv else map(json.loads, lines):
                     if list(row) != self.columns:
                         raise ValueError("other columns")
-                    if not self.is_csv or row[self.columns[-1]] is not None:
+                    if not self.is_csv:
                         yield row
+                    elif row[self.columns[-1]] is not None:
+                        yield {name: _from_text(cell) for name, cell in row.items()}
             except (ValueError, TypeError, csv.Error) as error:
                 raise GpuvisError(
                     f"{path}: is not a table as gpuvis wrote it, with the columns "
@@ -67,6 +72,10 @@ class TableFormat:
 
 def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+
+def _from_text(cell: str) -> str | None:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell or None
 
 
 def write_table(
