@@ -15,7 +15,7 @@ from torch import Tensor
 from gpuvis.core.device import chunk_size, upload
 from gpuvis.errors import GpuvisError
 from gpuvis.io.decode import ImageLike, Picture, read_picture
-from gpuvis.io.find import find_images, find_mask
+from gpuvis.io.find import find_images, find_masks
 from gpuvis.io.pixels import as_float, checked_pixels, premultiplied, shrunk
 
 ImagesLike: TypeAlias = "ImageLike | Iterable[ImageLike] | Images"
@@ -105,9 +105,9 @@ class Images:
         else:
             self.sources = list(images)
         if masks is None or isinstance(masks, str | PathLike):
-            masks = [
-                find_mask(Path(n), mask_folder, self.folder) if n else None for n in self.paths
-            ]
+            paths = self.paths
+            files = iter(find_masks([Path(path) for path in paths if path], mask_folder))
+            masks = [next(files) if path else None for path in paths]
         self.masks = list(masks)
         if len(self.masks) != len(self):
             raise GpuvisError(f"{len(self.masks)} masks for {len(self)} images; give one for each")
