@@ -6,7 +6,7 @@ from torch import Tensor
 from gpuvis.errors import ImageError
 from gpuvis.io.pixels import as_float, checked_pixels
 
-MAX_LABELS = 16  # a mask with no more values than this numbers its objects; it is not soft
+MAX_LABELS = 16  # values in a mask that gives each object a colour; one with more is soft
 MAX_GREY_SHARE = 0.5  # of a mask file's pixels that may be neither object nor background
 EDGE_EXCESS = 0.02  # how much brighter than the whole a mask's edge is when it looks inverted
 MARGIN = 0.1  # of the object's size, kept around it when a large picture is cropped
@@ -44,9 +44,17 @@ def _stretched(values: Tensor) -> Tensor:
     soft = values
     if values.dtype != torch.uint8 or (low, high) != (0, 255):
         soft = values.float().sub_(low).mul_(255 / (high - low)).round_().to(torch.uint8)
-    levels = int(soft.flatten().bincount().count_nonzero())
-    numbered = levels <= MAX_LABELS or high < 128
-    return _binary(values > low) if numbered else soft
+    return _binary(values > low) if high < 128 or _is_numbered(soft) else soft
+
+
+def _is_numbered(mask: Tensor) -> bool:
+    """Whether the greys of a uint8 mask are a few flat areas, and not a soft edge."""
+    if not 2 < mask.flatten().bincount().count_nonzero() <= MAX_LABELS:
+        return False
+    inner = mask[:-1, :-1]
+    grey = (inner > 0) & (inner < 255)
+    flat = grey & (inner == mask[1:, :-1]) & (inner == mask[:-1, 1:])
+    return bool(2 * flat.sum() > grey.sum())
 
 
 def _check_plausible(alpha: Tensor) -> None:

@@ -60,8 +60,10 @@ def test_masks_in_memory(dtype, device):
     assert_masks(torch.from_numpy(OBJECT.astype(dtype)).to(device))
 
 
-def test_a_soft_mask_stays_soft(tmp_path):
-    soft = (255 * (20 - np.hypot(X - 30, Y - 25)) / 3).clip(0, 255).astype(np.uint8)
+@pytest.mark.parametrize(("width", "step"), [(9, 1), (1, 51)])
+def test_a_soft_mask_stays_soft(tmp_path, width, step):
+    soft = (255 * (20 - np.hypot(X - 30, Y - 25)) / width).clip(0, 255).astype(np.uint8)
+    soft = soft // step * step
     Image.fromarray(soft).save(tmp_path / "a.png")
     assert_masks(tmp_path / "a.png", soft)
 
