@@ -162,11 +162,6 @@ def find_masks(images: Sequence[Path], masks: Path | None = None) -> list[Path |
     return found
 
 
-def find_mask(image: Path, masks: Path | None = None, root: Path | None = None) -> Path | None:
-    """`find_masks` for one image."""
-    return find_masks([image], masks)[0]
-
-
 def _masks_of(images: Sequence[Path], masks: Path | None) -> Sequence[Path | ImageError | None]:
     if masks is None:
         return [mask_beside(image) for image in images]
