@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from gpuvis.hierarchy.appending import PerPrototype
+from gpuvis.core.stage import Stage
 from gpuvis.learn.ica import fast_ica
 from gpuvis.learn.points import checked_count
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Codebook(PerPrototype):
+class Codebook(Stage):
     """A region's word is the filter with the largest absolute response to its patch.
 
     Args:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.features.regions import RegionDetector, Regions
-from gpuvis.hierarchy.appending import PerPrototype
+from gpuvis.core.stage import Stage
 from gpuvis.hierarchy.binding import Features, mirror
 from gpuvis.hierarchy.codebook import Codebook
 from gpuvis.hierarchy.grouping import Gestalt
@@ -15,7 +15,7 @@ from gpuvis.hierarchy.matches import Matches
 from gpuvis.hierarchy.space import ConceptualSpace
 
 
-class Hierarchy(PerPrototype):
+class Hierarchy(Stage):
     def __init__(self, regions=None, codebook=None, grouping=None, space=None, matcher=None):
         super().__init__()
         self.regions = regions or RegionDetector()

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gpuvis.errors import GpuvisError
-from gpuvis.hierarchy.appending import PerPrototype
+from gpuvis.core.stage import Stage
 
 BINS = 32  # per attribute, at most; values beyond fall into the outermost
 CODES = 4 * BINS**4  # distinct geometry codes; float32 holds them exactly
 
 
-class ConceptualSpace(PerPrototype):
+class ConceptualSpace(Stage):
     """Cuts the attributes s, l and the two angles into even bins.
 
     Learned bins are centred on the mean that the prototype shows when it is bound with itself,
