@@ -1,6 +1,26 @@
 """Local features: scale space, regions, SIFT, matching, object finding and visual words."""
 
 from gpuvis.features.blur import gaussian_blur
+from gpuvis.features.detections import Detection, Detections
+from gpuvis.features.finder import ObjectFinder
+from gpuvis.features.keypoints import Features, Keypoints
+from gpuvis.features.matching import Matches, match_descriptors
 from gpuvis.features.scale_space import Pyramid, ScaleSpace
+from gpuvis.features.sift import SIFT
+from gpuvis.features.words import VisualWords, Words
 
-__all__ = ["Pyramid", "ScaleSpace", "gaussian_blur"]
+__all__ = [
+    "SIFT",
+    "Detection",
+    "Detections",
+    "Features",
+    "Keypoints",
+    "Matches",
+    "ObjectFinder",
+    "Pyramid",
+    "ScaleSpace",
+    "VisualWords",
+    "Words",
+    "gaussian_blur",
+    "match_descriptors",
+]

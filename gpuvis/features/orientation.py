@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from gpuvis.features.patches import gaussian_window, gradients
+from gpuvis.features.patches import gradient_window, gradients
 
 BINS = 36
 FINE_BINS = 72  # a gradient votes for the nearest of these, which are then smoothed into BINS
@@ -16,8 +16,8 @@ WINDOW = 0.45  # sigma of the weights, as a share of the patch's half side
 
 def orientation_histogram(patches: Tensor) -> Tensor:
     """(..., BINS) gradient strength by direction in (..., P, P) patches. Bin 0 points along x."""
-    dx, dy = gradients(patches)
-    window = gaussian_window(patches.shape[-1] - 2, WINDOW, patches.device)
+    dx, dy = gradients(patches.detach())
+    window = gradient_window(patches.shape[-1], WINDOW, patches.device)
     strength = torch.hypot(dx, dy).mul_(window)
     bins = torch.atan2(dy, dx).mul_(FINE_BINS / math.tau).add_((FINE_BINS + 1) / 2).long()
     # In float64 the sum does not depend on the order, which varies on CUDA.
@@ -36,6 +36,18 @@ def dominant_orientation(patches: Tensor) -> Tensor:
     """(...) radians in which (..., P, P) patches mostly get brighter; 0 for a flat patch."""
     histogram = orientation_histogram(patches)
     return peak_angles(histogram).gather(-1, histogram.argmax(-1, keepdim=True))[..., 0]
+
+
+def peak_orientations(patches: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Every peak of (N, P, P) patches' histograms that reaches `share` of the highest.
+
+    Returns:
+        (M,) ascending numbers of the patches, and (M,) radians.
+    """
+    histogram = orientation_histogram(patches)
+    peaks = (histogram > histogram.roll(1, 1)) & (histogram >= histogram.roll(-1, 1))
+    patch, peak = (peaks & (histogram >= share * histogram.amax(1, keepdim=True))).nonzero().T
+    return patch, peak_angles(histogram)[patch, peak]
 
 
 @lru_cache(maxsize=8)

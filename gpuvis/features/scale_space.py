@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import upload
+from gpuvis.core.device import chunks, upload
+from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.blur import gaussian_blur
@@ -15,6 +18,8 @@ from gpuvis.features.patches import patch_points
 
 CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have
 SMALLEST_SIDE = 12  # pixels; a smaller octave is built only on request
+SAMPLE_BYTES = 64  # of working memory per sample of a patch
+SHARES = 8  # grid_sample gives a CPU thread one image, so a lone image poses as this many
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,8 +47,9 @@ class Pyramid:
 
     Attributes:
         octaves: finest first; views into `atlas`.
-        atlas: (B, 1, rows, columns) all levels, one below the other, so that one call samples any.
-        places: (S, 5) sigma, step, top row, last column and last row of the levels to sample.
+        atlas: (B, 1, rows, columns) all levels, so that one call samples any.
+        places: (S, 7) for each level to sample, its sigma and three (x, y) pairs in the atlas's
+            -1..1 coordinates: the length of an input pixel, the first pixel and the last.
     """
 
     octaves: tuple[Octave, ...]
@@ -66,16 +72,46 @@ class Pyramid:
         Returns:
             (B, N, size, size).
         """
+        return _sample(self.atlas, self._frames(xy, axes, sigma), size)
+
+    def packed_patches(
+        self, owner: Tensor, xy: Tensor, axes: Tensor, sigma: Tensor, size: int
+    ) -> Tensor:
+        """As `patches`, for N packed rows of the (N,) ascending images `owner`: (N, size, size)."""
+        patches = xy.new_empty(len(xy), size, size)
+        if not len(xy):
+            return patches
+        frames, rank = self._frames(xy, axes, sigma), segment_rank(owner)
+        first = torch.searchsorted(owner, torch.arange(len(self.atlas) + 1, device=xy.device))
+        starts = first.tolist()
+        counts = [stop - start for start, stop in pairwise(starts)]
+        for part in chunks(len(counts), SAMPLE_BYTES * size**2 * max(counts), xy.device):
+            # Every image samples as many rows as the fullest; the surplus is then left out.
+            slots = SHARES * math.ceil(max(counts[part]) / SHARES)
+            padded = first[part, None] + torch.arange(slots, device=xy.device)
+            sampled = _sample(self.atlas[part], frames[padded.clamp_(max=len(xy) - 1)], size)
+            rows = slice(starts[part.start], starts[part.stop])
+            wanted = (owner[rows] - part.start) * slots + rank[rows]
+            torch.index_select(sampled.flatten(0, 1), 0, wanted, out=patches[rows])
+        return patches
+
+    def _frames(self, xy: Tensor, axes: Tensor, sigma: Tensor) -> Tensor:
+        """(..., 2, 5) for the atlas's x and y: the patch's affine map, and its level's bounds."""
         sigmas = self.places[:, 0]
         level = torch.bucketize(sigma.contiguous(), (sigmas[1:] * sigmas[:-1]).sqrt())
-        _, step, top, right, bottom = self.places[level, :, None].unbind(-2)
-        frames = torch.cat([axes, xy[..., None]], -1) / step[..., None]
-        x, y = (frames @ patch_points(size, xy.device)).unbind(-2)
-        x.clamp_(min=0).clamp_(max=right)
-        y.clamp_(min=0).clamp_(max=bottom).add_(top)
-        rows, columns = self.atlas.shape[-2:]
-        grid = torch.stack([x.mul_(2 / (columns - 1)), y.mul_(2 / (rows - 1))], -1).sub_(1)
-        return F.grid_sample(self.atlas, grid, align_corners=True).view(*sigma.shape, size, size)
+        scale, first, last = self.places[:, 1:].unflatten(1, (3, 2, 1))[level].unbind(-3)
+        return torch.cat([axes * scale, first.addcmul(xy[..., None], scale), first, last], -1)
+
+
+def _sample(atlas: Tensor, frames: Tensor, size: int) -> Tensor:
+    """The (B, N, size, size) patches of (B, N, 2, 5) frames."""
+    count, slots = frames.shape[:2]
+    maps, first, last = frames.movedim(2, 0).contiguous().split([3, 1, 1], -1)
+    grid = (maps @ patch_points(size, atlas.device)).clamp_(min=first).clamp_(max=last)
+    if count == 1 and slots % SHARES == 0:
+        atlas = atlas.expand(SHARES, -1, -1, -1)
+    grid = grid.view(2, len(atlas), 1, grid[0].numel() // max(1, len(atlas))).movedim(0, -1)
+    return F.grid_sample(atlas, grid, align_corners=False).view(count, slots, size, size)
 
 
 class ScaleSpace(Stage):
@@ -89,8 +125,6 @@ class ScaleSpace(Stage):
         levels: steps of scale per octave. More finds more extrema, and takes longer.
         sigma: the blur at an octave's start, in its own pixels.
         upsample: start with an octave of twice the resolution, at four times the cost.
-        finer_levels: levels that the first octave adds below `sigma`. They find small features as
-            `upsample` does, at a fraction of its cost.
     """
 
     def __init__(
@@ -99,16 +133,16 @@ class ScaleSpace(Stage):
         levels: int = 3,
         sigma: float = 1.6,
         upsample: bool = False,
-        finer_levels: int = 0,
     ) -> None:
         super().__init__()
-        if levels < 1 or sigma <= 0 or finer_levels < 0 or (octaves is not None and octaves < 1):
+        if levels < 1 or (octaves is not None and octaves < 1):
+            raise GpuvisError(f"octaves={octaves}, levels={levels}: use 1 or more of each")
+        if not sigma >= CAMERA_SIGMA * (1 + upsample):
             raise GpuvisError(
-                f"octaves={octaves}, levels={levels}, sigma={sigma}, finer_levels={finer_levels}: "
-                "the first three must be positive, the last 0 or more"
+                f"sigma={sigma} is less than the blur that an image comes with; "
+                f"use {CAMERA_SIGMA * (1 + upsample)} or more"
             )
-        self.octaves, self.levels, self.sigma = octaves, levels, sigma
-        self.upsample, self.finer_levels = upsample, finer_levels
+        self.octaves, self.levels, self.sigma, self.upsample = octaves, levels, sigma, upsample
 
     def forward(self, grey: Tensor) -> Pyramid:
         """The pyramid of (B, 1, H, W) float32 images."""
@@ -120,29 +154,50 @@ class ScaleSpace(Stage):
         for octave in pyramid.octaves:
             for level, sigma in zip(octave.gaussians.unbind(1), octave.sigmas, strict=True):
                 missing = math.sqrt(max(0, sigma**2 - blur**2)) / octave.step
-                image, blur = level.copy_(gaussian_blur(image, missing)), max(blur, sigma)
+                image, blur = level.copy_(gaussian_blur(image, missing)), sigma
             image, blur = octave.gaussians[:, -3, ::2, ::2], octave.sigmas[-3]
         return pyramid
 
     def _empty_pyramid(self, count: int, height: int, width: int) -> Pyramid:
         total = self.octaves or 1 + max(0, int(math.log2(min(height, width) / SMALLEST_SIDE)))
-        numbers = [range(0 if o else -self.finer_levels, self.levels + 3) for o in range(total)]
-        rows = sum(len(levels) * math.ceil(height / 2**o) for o, levels in enumerate(numbers))
+        depth = self.levels + 3
+        boxes = _layout(total, depth, height, width)
+        rows = max(top + depth * h for _, top, _, h in boxes)
+        columns = max(left + w for left, _, w, _ in boxes)
         # Zeros, since sampling at a level's border touches its neighbours with a weight near 0.
-        atlas = torch.zeros(count, 1, rows, max(2, width), device=self.device)
-        octaves, places, top = [], [], 0
-        for o, levels in enumerate(numbers):
-            h, w, step = (
-                math.ceil(height / 2**o),
-                math.ceil(width / 2**o),
-                2.0 ** (o - self.upsample),
-            )
-            sigmas = tuple(self.sigma * step * 2 ** (level / self.levels) for level in levels)
-            gaussians = atlas[:, 0, top : top + len(levels) * h, :w].unflatten(1, (-1, h))
+        atlas = _zeros((count, 1, rows, columns), self.device)
+        octaves, places = [], []
+        for o, (left, top, w, h) in enumerate(boxes):
+            step = 2.0 ** (o - self.upsample)
+            sigmas = tuple(self.sigma * step * 2 ** (i / self.levels) for i in range(depth))
+            gaussians = atlas[:, 0, top : top + depth * h, left : left + w].unflatten(1, (depth, h))
             octaves.append(Octave(gaussians, sigmas, step))
             # Neighbouring octaves share three blurs; each is sampled from one of them.
-            sampled = range(1 if o else 0, len(levels) - (2 if o < total - 1 else 0))
-            places += [(sigmas[i], step, top + i * h, w - 1, h - 1) for i in sampled]
-            top += len(levels) * h
+            for i in range(1 if o else 0, depth - (2 if o < total - 1 else 0)):
+                x, y = left + 0.5, top + i * h + 0.5
+                places.append((sigmas[i], 1 / step, 1 / step, x, y, x + w - 1, y + h - 1))
         table = torch.tensor(places, dtype=torch.float32, device="cpu")
+        table[:, 1::2] *= 2 / columns
+        table[:, 2::2] *= 2 / rows
+        table[:, 3:] -= 1
         return Pyramid(tuple(octaves), atlas, upload(table, self.device))
+
+
+def _layout(octaves: int, depth: int, height: int, width: int) -> list[tuple[int, int, int, int]]:
+    """Each octave's left and top in the atlas, and the width and height of its `depth` levels.
+
+    Levels go one below the other. So do octaves, but that the third starts beside the second.
+    """
+    boxes, left, top = [], 0, 0
+    for octave in range(octaves):
+        boxes.append((left, top, width, height))
+        left, top = (width, top) if octave == 1 else (left, top + depth * height)
+        height, width = (height + 1) // 2, (width + 1) // 2
+    return boxes
+
+
+def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """NumPy asks Linux for huge pages. Without them, page faults cost as much as the blurs."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=device)

@@ -31,7 +31,7 @@ def test_blur_agrees_with_scipy(device, height, width, sigma):
     assert np.allclose(gaussian_blur(images.to(device), sigma).cpu(), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("settings", [{}, {"upsample": True}, {"levels": 2, "finer_levels": 1}])
+@pytest.mark.parametrize("settings", [{}, {"upsample": True}, {"levels": 2, "sigma": 0.9}])
 def test_every_level_has_its_stated_blur_and_position(device, settings):
     x, y = coordinates(129, 161)
     blob = torch.exp(-((x - 80) ** 2 + (y - 64) ** 2) / (2 * 4**2))

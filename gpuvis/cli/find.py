@@ -1,0 +1,121 @@
+"""`gpuvis find`."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from gpuvis.cli.console import SOME_UNREADABLE, counted, progress, say
+from gpuvis.cli.options import Device
+from gpuvis.errors import GpuvisError, ImageError
+
+if TYPE_CHECKING:
+    from gpuvis.features import Detections, ObjectFinder
+    from gpuvis.io.decode import Picture
+    from gpuvis.io.find import Found
+
+CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+COLUMNS = ("path", "label", "matches", *CORNERS, "drawing", "error")
+TABLE = "found.csv"
+DRAWING_ENDING = ".found.png"
+SCENES_AT_ONCE = 16  # decoded, which is half a gigabyte for the largest
+
+
+def find(
+    objects: Annotated[
+        Path,
+        Argument(
+            metavar="OBJECTS",
+            help="A picture of an object, or a folder of <label>.png or <label>/*.",
+        ),
+    ],
+    scenes: Annotated[list[Path], Argument(metavar="SCENES...", help="Images or folders.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help=f"For {TABLE} and the drawings.")
+    ] = Path("found"),
+    min_matches: Annotated[
+        int, Option(min=3, metavar="N", help="Keypoints that must agree on an object's pose.")
+    ] = 6,
+    affine: Annotated[
+        bool, Option("--affine", help="Also find objects seen from far aside. Slower.")
+    ] = False,
+    draw: Annotated[bool, Option(help="Draw each scene in which something is found.")] = True,
+    device: Device = None,
+) -> None:
+    """Find known, textured objects in cluttered scenes, each copy with its pose."""
+    from gpuvis.core.device import checked_device
+    from gpuvis.features import SIFT, ObjectFinder
+    from gpuvis.features.finder import SCENE_FEATURES
+    from gpuvis.io.atomic import check_writable
+    from gpuvis.io.find import Search
+    from gpuvis.io.tables import write_table
+
+    check_writable(output / TABLE)
+    if not objects.exists():
+        raise GpuvisError(f"{objects}: no such file or folder")
+    files = [f for f in Search(scenes).found if not f.path.endswith(DRAWING_ENDING)]
+    if not files:
+        raise GpuvisError(f"no images in {', '.join(map(str, scenes))}")
+    finder = ObjectFinder(min_matches, SIFT(SCENE_FEATURES, affine))
+    finder.to(checked_device(device)).fit(objects)
+
+    rows = []
+    # Drawings keep the scenes' folders, so that scenes of one name do not overwrite each other.
+    root = os.path.commonpath([Path(os.path.abspath(file.path)).parent for file in files])  # noqa: PTH100
+    with progress("scenes") as report:
+        for start in range(0, len(files), SCENES_AT_ONCE):
+            report(start, len(files))
+            some = files[start : start + SCENES_AT_ONCE]
+            for file, found in zip(some, _search(finder, some), strict=True):
+                drawing = output / (os.path.relpath(file.path, root) + DRAWING_ENDING)
+                rows += _rows(file.path, found, drawing if draw else None)
+    write_table(output / TABLE, rows, COLUMNS)
+
+    count, failed = (sum(column in row for row in rows) for column in ("label", "error"))
+    say(f"Found {counted(count, 'object')} in {counted(len(files), 'scene')}: {output / TABLE}")
+    if failed:
+        say(f"{counted(failed, 'file')} could not be read; see the column error")
+        raise Exit(SOME_UNREADABLE)
+
+
+def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | str"]:
+    """What is in each scene, or why it cannot be read."""
+    from gpuvis.io.decode import read_picture
+
+    def read(file: "Found") -> "Picture | str":
+        try:
+            return file.error or read_picture(file.path, file.mask, finder.sift.max_side)
+        except ImageError as error:
+            return str(error).removeprefix(f"{file.path}: ")
+
+    with ThreadPoolExecutor() as pool:
+        decoded = list(pool.map(read, files))
+    found = iter(finder([picture for picture in decoded if not isinstance(picture, str)]))
+    return [picture if isinstance(picture, str) else next(found) for picture in decoded]
+
+
+def _rows(path: str, found: "Detections | str", drawing: Path | None) -> list[dict[str, Any]]:
+    """A row for each object, or one for the scene alone. Draws the scene if it has any."""
+    from gpuvis.io.atomic import replacing
+
+    if isinstance(found, str):
+        return [{"path": path, "error": found}]
+    if not len(found):
+        if drawing:
+            drawing.unlink(missing_ok=True)  # an earlier run's would contradict the table
+        return [{"path": path}]
+    if drawing:
+        with replacing(drawing) as scratch:
+            found.plot(path).savefig(scratch, dpi=130)
+    return [
+        {
+            "path": path,
+            "label": one.label,
+            "matches": one.matches,
+            "drawing": drawing and str(drawing),
+        }
+        | dict(zip(CORNERS, (round(v, 1) for v in one.corners.flatten().tolist()), strict=True))
+        for one in found
+    ]

@@ -1,0 +1,148 @@
+"""From keypoint matches to the affine poses that many of them agree on.
+
+One match already proposes a pose, since its keypoints have a size and an angle. The proposals vote
+in coarse bins (Lowe's Hough transform). The fullest bins each start a fit, which takes in the
+matches that agree with it, under a tolerance that shrinks. Nothing is random.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gpuvis.core.table import Table
+from gpuvis.features.geometry import (
+    determinant,
+    inverse,
+    inverted,
+    map_through,
+    mapped,
+    product,
+    stretch,
+)
+
+MAX_POSES = 256  # fitted per scene
+PLACE_BIN = 0.25  # of the object's size
+ANGLE_BIN = math.radians(30)
+TOLERANCES = (0.12, 0.06, 0.04, 0.03, 0.025)  # of the object's size, in each round of fitting
+MIN_TOLERANCE = 2.5  # pixels
+MAX_TURN = math.radians(35)  # between a pose and a match that agrees with it
+MAX_LOG_SCALE = 0.5  # likewise
+MAX_STRETCH = 5.0  # of a pose; a plane seen from 78 degrees aside
+SHARED_MATCHES = 0.3  # a pose that shares more of its matches with a better one repeats it
+SAME_PLACE = 0.25  # so does one whose centre is nearer than this share of the better one's sides
+SAME_AREA = 2.0  # and whose area is within this factor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairs(Table):
+    """Matches between pictures of objects and scenes, as (N, ...) rows or as (B, M, ...).
+
+    Attributes:
+        picture: the number of the picture, or -1 for padding.
+        size: (..., 2) its width and height.
+        source, target: (..., 2) the keypoint in the picture, and that in the scene.
+        source_axes, target_axes: (..., 2, 2) their axes.
+    """
+
+    picture: Tensor
+    size: Tensor
+    source: Tensor
+    target: Tensor
+    source_axes: Tensor
+    target_axes: Tensor
+
+    def proposals(self) -> Tensor:
+        """(..., 2, 3) the pose that each match alone implies."""
+        linear = product(self.target_axes, inverse(self.source_axes))
+        return map_through(linear, self.source, self.target)
+
+
+def seed_votes(pairs: Pairs, scene: Tensor) -> Tensor:
+    """(N,) for one match in each bin of poses, the bin's votes, and 0 for the bin's others."""
+    poses = pairs.proposals()
+    angle, log_scale = _turn_and_scale(poses)
+    octave = (log_scale / math.log(2)).round()
+    cell = PLACE_BIN * pairs.size.prod(1).sqrt() * 2**octave
+    x, y = (mapped(poses, pairs.size / 2) / cell[:, None]).T
+    key = scene * (1 + pairs.picture.max()) + pairs.picture
+    # Far bins may share a number. That only adds a vote to a seed, which is then verified.
+    for place, count in ((octave, 16), (angle / ANGLE_BIN, 12), (x, 1024), (y, 1024)):
+        key = key * count + place.round().long() % count
+    key, order = key.sort(stable=True)
+    first, stop = (torch.searchsorted(key, key, side=side) for side in ("left", "right"))
+    votes = (stop - first) * (first == torch.arange(len(key), device=key.device))
+    return torch.empty_like(votes).scatter_(0, order, votes)
+
+
+def fit_poses(seeds: Pairs, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    """Grows a pose from each of (B, H) seed matches, among (B, M) matches.
+
+    Returns:
+        (B, H, 2, 3) poses, and (B, H, M) whether each match agrees. Nothing agrees with a pose
+        that is mirrored, singular or too stretched.
+    """
+    own = (seeds.picture[..., None] == pairs.picture[:, None]) & (pairs.picture >= 0)[:, None]
+    turns, terms = _turn_and_scale(pairs.proposals()), _least_squares_terms(pairs)
+    poses = seeds.proposals()
+    for tolerance in TOLERANCES:
+        agree = own & _agreeing(poses, tolerance * seeds.size.prod(-1).sqrt(), pairs, *turns)
+        poses = _solved(agree.double() @ terms)
+    sound = (determinant(poses) > 0) & (stretch(poses[..., :2]) <= MAX_STRETCH)
+    return poses, agree & sound[..., None]
+
+
+def distinct_poses(poses: Tensor, size: Tensor, agree: Tensor, min_matches: int) -> Tensor:
+    """(B, H): which poses, of pictures of (B, H, 2) size, have enough matches and repeat none."""
+    members = agree.float()
+    support = members.sum(2)
+    order = torch.arange(support.shape[1], device=poses.device)
+    rank = support - order / len(order)
+    # From here on, dimension 1 is the better pose, and dimension 2 the one that may repeat it.
+    shared = members @ members.mT > SHARED_MATCHES * support[:, None]
+    centre, area = mapped(poses, size / 2), determinant(poses) * size.prod(-1)
+    offset = mapped(inverted(poses)[:, :, None], centre[:, None]) / size[:, :, None] - 0.5
+    alike = (area[..., None] / area[:, None]).log().abs() < math.log(SAME_AREA)
+    repeats = shared | (alike & (offset.abs().amax(-1) < SAME_PLACE))
+    return (support >= min_matches) & ~(repeats & (rank[..., None] > rank[:, None])).any(1)
+
+
+def _turn_and_scale(poses: Tensor) -> tuple[Tensor, Tensor]:
+    """(...) the angles and log scales of (..., 2, 3) poses."""
+    angle = torch.atan2(poses[..., 1, 0] - poses[..., 0, 1], poses[..., 0, 0] + poses[..., 1, 1])
+    return angle, determinant(poses).log() / 2
+
+
+def _agreeing(
+    poses: Tensor, reach: Tensor, pairs: Pairs, angles: Tensor, log_scales: Tensor
+) -> Tensor:
+    """(B, H, M): the matches within (B, H) `reach`, in the picture's pixels, of each pose."""
+    angle, log_scale = _turn_and_scale(poses)
+    x, y = pairs.source[:, None].unbind(-1)
+    dx, dy = (
+        (row[..., 2:] - target[:, None]).addcmul_(row[..., :1], x).addcmul_(row[..., 1:2], y)
+        for row, target in zip(poses.unbind(2), pairs.target.unbind(2), strict=True)
+    )
+    tolerance = (reach * log_scale.exp()).clamp_(min=MIN_TOLERANCE)
+    near = dx.square_().addcmul_(dy, dy) <= tolerance.square()[..., None]
+    near &= (angle[..., None] - angles[:, None]).cos_() >= math.cos(MAX_TURN)
+    return near & ((log_scale[..., None] - log_scales[:, None]).abs_() <= MAX_LOG_SCALE)
+
+
+def _least_squares_terms(pairs: Pairs) -> Tensor:
+    """(B, M, 13) what each match adds to the sums from which `_solved` gets a pose."""
+    # The ends of the axes count as points too, so that matches on one line still fix a pose.
+    source = torch.cat([pairs.source[..., None], pairs.source_axes], -1).double()
+    target = torch.cat([pairs.target[..., None], pairs.target_axes], -1).double()
+    both = torch.cat([source, target], -2)
+    products = (both[..., None, :] * source[..., None, :, :]).sum(-1).flatten(-2)
+    return torch.cat([torch.ones_like(products[..., :1]), both[..., 0], products], -1)
+
+
+def _solved(sums: Tensor) -> Tensor:
+    """The (..., 2, 3) least-squares poses of (..., 13) sums; NaN where no match is in them."""
+    means, products = (sums[..., 1:] / sums[..., :1]).split([4, 8], -1)
+    covariance = products.unflatten(-1, (4, 2)) - means[..., None] * means[..., None, :2]
+    linear = product(covariance[..., 2:, :], inverse(covariance[..., :2, :]))
+    return map_through(linear, means[..., :2], means[..., 2:]).float()

@@ -1,0 +1,181 @@
+"""`ObjectFinder`: known objects, and their affine poses, in cluttered scenes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from gpuvis.core.device import chunks
+from gpuvis.core.images import Images, ImagesLike, MasksLike
+from gpuvis.core.ragged import Ragged, segment_rank, segment_topk
+from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
+from gpuvis.features.consensus import MAX_POSES, Pairs, distinct_poses, fit_poses, seed_votes
+from gpuvis.features.detections import Detections
+from gpuvis.features.geometry import mapped
+from gpuvis.features.keypoints import Features, Keypoints
+from gpuvis.features.matching import RATIO, distinct_nearest
+from gpuvis.features.sift import SIFT, gathered
+from gpuvis.io.find import label_of
+from gpuvis.learn.points import checked_count
+
+SCENE_FEATURES = 10_000  # enough for a small object among much else
+PICTURE_FEATURES = 2_000  # the strongest, which are those that a smaller copy still shows
+FIT_BYTES = 32  # of working memory per pose and match
+
+
+class ObjectFinder(Stage):
+    """Finds every copy of some textured, roughly flat or rigid objects, from a picture of each.
+
+    Args:
+        min_matches: how many keypoints must agree on a pose. Fewer finds more hidden objects,
+            and more that are not there.
+        sift: the features. `SIFT(10_000, affine=True)` reaches views from further aside.
+
+    Attributes:
+        labels: of the fitted pictures.
+    """
+
+    xy: Tensor
+    axes: Tensor
+    descriptors: Tensor
+    picture: Tensor
+    sizes: Tensor
+
+    def __init__(self, min_matches: int = 6, sift: SIFT | None = None) -> None:
+        super().__init__()
+        self.min_matches = checked_count("min_matches", min_matches, 3)
+        self.sift = sift or SIFT(SCENE_FEATURES)
+        self.labels: tuple[str, ...] = ()
+        self.register_fitted("xy", "axes", "descriptors", "picture", "sizes")
+
+    def get_extra_state(self) -> dict[str, list[str]]:
+        return {"labels": list(self.labels)}
+
+    def set_extra_state(self, state: dict[str, list[str]]) -> None:
+        self.labels = tuple(state["labels"])
+
+    def fit(
+        self, pictures: ImagesLike, labels: Sequence[str] | None = None, masks: MasksLike = None
+    ) -> Self:
+        """Learns pictures that each show one object, closely cropped or masked.
+
+        Pictures may share a label. Without labels, a file's label is its name, or its subfolder's.
+        """
+        images = Images(pictures, masks)
+        labels = _labels(images, labels)
+        sizes, parts = self._anchor.new_empty(len(images), 2), []
+        for batch, found in self.sift.stream(images):
+            sizes[batch.index] = batch.box[:, 2:]
+            kept = segment_rank(found.owner) < PICTURE_FEATURES
+            parts.append(
+                (batch.index, Ragged(found.rows.take(kept), found.owner[kept], len(found)))
+            )
+        features = gathered(parts, self.sift.no_features())
+        for name, label, own in zip(images.names, labels, features, strict=True):
+            if len(own) < self.min_matches:
+                raise GpuvisError(
+                    f"{name or label}: has {len(own)} keypoints, and finding it takes "
+                    f"{self.min_matches}; use a larger or sharper picture, with some texture"
+                )
+        self.xy, self.axes = features.rows.xy, features.rows.axes
+        self.descriptors, self.picture = features.rows.descriptors, features.owner
+        self.sizes, self.labels = sizes, labels
+        return self
+
+    def forward(
+        self, scenes: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
+    ) -> Ragged[Detections]:
+        """The objects in each scene; none is an answer."""
+        self.require_fitted()
+        images, empty = Images(scenes, masks), self._no_detections()
+        tables, owners, used = [empty], [empty.picture], 0
+        for batch, features in self.sift.stream(images, batch_size=batch_size):
+            for found, scene in self._find(features):
+                tables.append(replace(found, first_keypoint=found.first_keypoint + used))
+                owners.append(batch.index[scene])
+                used += len(found.keypoints)
+        keypoints = Keypoints.cat([table.keypoints for table in tables])
+        found = replace(Detections.cat(tables), keypoints=keypoints)
+        order = found.matches.argsort(descending=True, stable=True)
+        return Ragged.grouped(found.take(order), torch.cat(owners)[order], len(images))
+
+    def _find(self, features: Ragged[Features]) -> Iterator[tuple[Detections, Tensor]]:
+        """Yields detections with their (N,) scenes, for some scenes at a time."""
+        pairs, points, scene = self._match(features)
+        if len(pairs) < self.min_matches:
+            return
+        votes = seed_votes(pairs, scene)
+        best = segment_topk(votes, scene, MAX_POSES)
+        best = best[votes[best] > 0]
+        seed_rows = _padded(best, scene[best], len(features))
+        rows = _padded(torch.arange(len(scene), device=self.device), scene, len(features))
+        each = FIT_BYTES * seed_rows.shape[1] * rows.shape[1]
+        for part in chunks(len(features), each, self.device):
+            seeds = _take_padded(pairs, seed_rows[part])
+            poses, agree = fit_poses(seeds, _take_padded(pairs, rows[part]))
+            hit = distinct_poses(poses, seeds.size, agree, self.min_matches).nonzero(as_tuple=True)
+            detection, member = agree[hit].nonzero().T
+            used = points.take(rows[part][hit[0][detection], member])
+            found = self._detections(seeds.picture[hit], poses[hit], agree[hit].sum(1), used)
+            yield found, hit[0] + part.start
+
+    def _match(self, features: Ragged[Features]) -> tuple[Pairs, Keypoints, Tensor]:
+        """The matches, their keypoints in the scenes, and their (N,) ascending scenes.
+
+        The scene's keypoints choose, so that each copy of an object gets matches of its own.
+        """
+        found = features.rows
+        matches = distinct_nearest(found.descriptors, self.descriptors, RATIO, self.picture)
+        scene = features.owner[matches.first]
+        # A point with two orientations is in two rows that follow each other, but is one witness.
+        places = torch.cat([found.xy[matches.first], self.xy[matches.second], scene[:, None]], 1)
+        fresh = (places.diff(dim=0, prepend=places[:1] - 1) != 0).any(1).nonzero()[:, 0]
+        points = Keypoints(found.xy, found.axes, found.response).take(matches.first[fresh])
+        known = matches.second[fresh]
+        picture = self.picture[known]
+        pairs = Pairs(
+            picture, self.sizes[picture], self.xy[known], points.xy, self.axes[known], points.axes
+        )
+        return pairs, points, scene[fresh]
+
+    def _detections(
+        self, picture: Tensor, pose: Tensor, matches: Tensor, used: Keypoints
+    ) -> Detections:
+        width, height = self.sizes[picture].T
+        zero = torch.zeros_like(width)
+        outline = torch.stack([zero, zero, width, zero, width, height, zero, height], 1) - 0.5
+        corners = mapped(pose[:, None], outline.view(-1, 4, 2))
+        first = matches.cumsum(0) - matches
+        return Detections(picture, matches, pose, corners, first, used, self.labels)
+
+    def _no_detections(self) -> Detections:
+        none, used = self.picture[:0], Keypoints(self.xy[:0], self.axes[:0], self.xy[:0, 0])
+        return self._detections(none, self.xy.new_empty(0, 2, 3), none, used)
+
+
+def _padded(rows: Tensor, owner: Tensor, count: int) -> Tensor:
+    """(count, M) the (N,) row numbers of each of the (N,) ascending owners, and then -1."""
+    rank = segment_rank(owner)
+    table = rows.new_full((count, int(rank.max()) + 1), -1)
+    table[owner, rank] = rows
+    return table
+
+
+def _take_padded(pairs: Pairs, rows: Tensor) -> Pairs:
+    taken = pairs.map(lambda column: column[rows])
+    return replace(taken, picture=taken.picture.masked_fill(rows < 0, -1))
+
+
+def _labels(images: Images, labels: Sequence[str] | None) -> tuple[str, ...]:
+    if not len(images):
+        raise GpuvisError(f"{images.folder or 'fit'}: no pictures; give one of each object")
+    if labels is None and all(images.paths):
+        files = [Path(path) for path in images.paths]
+        return tuple(label_of(file, images.folder or file.parent) for file in files)
+    if labels is None or isinstance(labels, str) or len(labels) != len(images):
+        raise GpuvisError(f"{len(images)} pictures need a list of {len(images)} labels")
+    return tuple(map(str, labels.tolist() if hasattr(labels, "tolist") else labels))

@@ -1,0 +1,203 @@
+"""`SIFT`: Lowe's keypoints and descriptors, for many images at once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike
+from gpuvis.core.ragged import Ragged, Rows, segment_rank, segment_topk
+from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
+from gpuvis.features.affine import affine_axes
+from gpuvis.features.descriptor import LENGTH, PATCH_RADIUS, PATCH_SIZE, sift_descriptors
+from gpuvis.features.dog import dog_keypoints
+from gpuvis.features.geometry import inverted, product
+from gpuvis.features.keypoints import REGION_RADIUS, Features, Keypoints
+from gpuvis.features.orientation import peak_orientations
+from gpuvis.features.patches import oriented_axes
+from gpuvis.features.scale_space import Pyramid, ScaleSpace
+from gpuvis.learn.points import checked_count
+
+# Lowe doubles the image and starts at 1.6. Half that blur at the image's own resolution covers
+# the same scales with a quarter of the pixels, and matches as well.
+BASE_SIGMA = 0.9
+ORIENTATION_RADIUS = 4.5  # sigmas
+ORIENTATION_SIZE = 11  # samples along a side
+ORIENTATION_SHARE = 0.8  # of the highest peak, from which another makes a keypoint of its own
+PATCH_BLUR = 0.7  # of the sample spacing; interpolation and differences add the rest
+CPU_BYTES_PER_PIXEL = 20  # of one level's blur, which is what has to stay in the cache
+CUDA_BYTES_PER_PIXEL = 250  # of everything
+
+# From a pyramid and its batch to keypoints and their (N,) ascending images in the batch.
+Locator = Callable[[Pyramid, ImageBatch], tuple[Keypoints, Tensor]]
+Stream = Iterator[tuple[ImageBatch, Ragged[Features]]]
+
+
+class SIFT(Stage):
+    """Finds and describes keypoints. `SIFT()(images)[i]` holds image i's `Features`.
+
+    Args:
+        max_features: the most per image. Those with the highest response times sigma come first.
+        affine: fit each keypoint's ellipse, to match views more than 40 degrees apart.
+        root: RootSIFT, which matches better. False gives descriptors that compare with OpenCV's.
+        contrast: the least |DoG| times the levels per octave, as OpenCV's `contrastThreshold`.
+        edge_ratio: the most that one principal curvature may exceed the other.
+        max_side: larger images are reduced to this many pixels; coordinates stay original.
+        patch_size: describe each region by its grey values on a grid of this side, row by row,
+            in place of the 128 values.
+        scale_space: the pyramid. Lowe's own is `ScaleSpace(upsample=True)`.
+    """
+
+    def __init__(
+        self,
+        max_features: int = 4096,
+        affine: bool = False,
+        root: bool = True,
+        contrast: float = 0.04,
+        edge_ratio: float = 10.0,
+        max_side: int = 3200,
+        patch_size: int | None = None,
+        scale_space: ScaleSpace | None = None,
+    ) -> None:
+        super().__init__()
+        if not (contrast > 0 and edge_ratio > 1):
+            raise GpuvisError(
+                f"contrast={contrast}, edge_ratio={edge_ratio}: they must exceed 0 and 1"
+            )
+        self.max_features = checked_count("max_features", max_features)
+        self.affine, self.root, self.contrast, self.edge_ratio = affine, root, contrast, edge_ratio
+        self.max_side = checked_count("max_side", max_side)
+        self.patch_size = None if patch_size is None else checked_count("patch_size", patch_size, 2)
+        self.scale_space = scale_space or ScaleSpace(sigma=BASE_SIGMA)
+
+    def forward(
+        self, images: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
+    ) -> Ragged[Features]:
+        """Keypoints with (N, 128) descriptors. Where an image has a mask, they lie inside it."""
+        return self._gathered(self.stream(images, masks, batch_size))
+
+    def stream(
+        self, images: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
+    ) -> Stream:
+        """Yields each `ImageBatch` with its features, for more images than memory can hold."""
+        return self._extract(Images(images, masks), self._detect, batch_size)
+
+    def describe(
+        self,
+        images: ImagesLike,
+        keypoints: Keypoints | Sequence[Keypoints] | Ragged[Keypoints],
+        batch_size: int | None = None,
+    ) -> Ragged[Features]:
+        """Describes given keypoints, in their order: one table for all images, or one for each."""
+        images = Images(images)
+        tables = [keypoints] * len(images) if isinstance(keypoints, Keypoints) else list(keypoints)
+        if len(tables) != len(images) or not all(isinstance(t, Keypoints) for t in tables):
+            raise GpuvisError(
+                f"give one Keypoints for all {len(images)} images, or one for each; "
+                "Keypoints.at(xy, sigma) makes them"
+            )
+
+        def given(_: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+            own = [tables[index] for index in batch.index.tolist()]
+            points = Keypoints.cat([Keypoints(t.xy, t.axes, t.response) for t in own])
+            counts = torch.tensor([len(table) for table in own], device=self.device)
+            owner = torch.repeat_interleave(counts, output_size=len(points))
+            return points.to(self.device).transformed(inverted(batch.to_original())[owner]), owner
+
+        return self._gathered(self._extract(images, given, batch_size))
+
+    def dense(
+        self,
+        images: ImagesLike,
+        step: int = 8,
+        sigma: float = 2.0,
+        masks: MasksLike = None,
+        batch_size: int | None = None,
+    ) -> Ragged[Features]:
+        """Describes upright keypoints on a grid, row by row.
+
+        `step` and `sigma` are pixels of the image once it is reduced to `max_side`.
+        """
+        checked_count("step", step)
+
+        def grid(_: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+            rows, columns = (range((n - 1) % step // 2, n, step) for n in batch.pixels.shape[2:])
+            spans = (range(len(batch)), rows, columns)
+            steps = [torch.arange(s.start, s.stop, s.step, device=self.device) for s in spans]
+            places = torch.cartesian_prod(*steps)
+            return _inside_mask(Keypoints.at(places[:, 1:].flip(1), sigma), places[:, 0], batch)
+
+        return self._gathered(self._extract(Images(images, masks), grid, batch_size))
+
+    def no_features(self) -> Features:
+        """A table with this stage's columns and no rows."""
+        empty = self._anchor.new_empty
+        width = self.patch_size**2 if self.patch_size else LENGTH
+        return Features(empty(0, 2), empty(0, 2, 2), empty(0), empty(0, width))
+
+    def _gathered(self, stream: Stream) -> Ragged[Features]:
+        parts = ((batch.index, features) for batch, features in stream)
+        return gathered(parts, self.no_features())
+
+    @torch.no_grad()
+    def _extract(self, images: Images, locate: Locator, batch_size: int | None) -> Stream:
+        each = CUDA_BYTES_PER_PIXEL if self._anchor.is_cuda else CPU_BYTES_PER_PIXEL
+        for batch in images.batches(
+            self.device, bytes_per_pixel=each, batch_size=batch_size, max_side=self.max_side
+        ):
+            yield batch, self._features(batch, locate)
+
+    def _features(self, batch: ImageBatch, locate: Locator) -> Ragged[Features]:
+        pyramid = self.scale_space(batch.grey())
+        points, owner = locate(pyramid, batch)
+        if self.patch_size:
+            values = _sample(pyramid, points, owner, REGION_RADIUS, self.patch_size).flatten(1)
+        else:
+            patches = _sample(pyramid, points, owner, PATCH_RADIUS, PATCH_SIZE)
+            values = sift_descriptors(patches, self.root)
+        features = Features(points.xy, points.axes, points.response, values)
+        return Ragged(features.transformed(batch.to_original()[owner]), owner, len(batch))
+
+    def _detect(self, pyramid: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+        found = dog_keypoints(pyramid, self.contrast / self.scale_space.levels, self.edge_ratio)
+        points, owner = _inside_mask(*found, batch)
+        # At equal response, the larger of two keypoints is more often found again.
+        best = segment_topk(points.response * points.sigma, owner, self.max_features)
+        points, owner = points.take(best), owner[best]
+        if self.affine:
+            points = replace(points, axes=affine_axes(pyramid, points, owner))
+        patches = _sample(pyramid, points, owner, ORIENTATION_RADIUS, ORIENTATION_SIZE)
+        rows, angle = peak_orientations(patches, ORIENTATION_SHARE)
+        kept = (segment_rank(owner[rows]) < self.max_features).nonzero()[:, 0]
+        rows, turn = rows[kept], oriented_axes(1.0, angle[kept])
+        points = points.take(rows)
+        return replace(points, axes=product(points.axes, turn)), owner[rows]
+
+
+def gathered(parts: Iterable[tuple[Tensor, Ragged[Rows]]], empty: Rows) -> Ragged[Rows]:
+    """Joins the results of batches, each given with its (B,) images' positions in the input."""
+    device = next(iter(empty.columns().values())).device
+    tables, owners, count = [empty], [torch.empty(0, dtype=torch.long, device=device)], 0
+    for index, part in parts:
+        tables.append(part.rows)
+        owners.append(index[part.owner])
+        count += len(part)
+    return Ragged.grouped(empty.cat(tables), torch.cat(owners), count)
+
+
+def _sample(pyramid: Pyramid, points: Keypoints, owner: Tensor, radius: float, size: int) -> Tensor:
+    """(N, size, size) patches that reach `radius` sigmas from their keypoints."""
+    blur = PATCH_BLUR * 2 * radius / (size - 1) * points.narrowest
+    return pyramid.packed_patches(owner, points.xy, radius * points.axes, blur, size)
+
+
+def _inside_mask(points: Keypoints, owner: Tensor, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+    mask = batch.mask()
+    if mask is None:
+        return points, owner
+    x, y = points.xy.round().long().clamp_(min=0).T
+    inside = mask[owner, 0, y.clamp(max=mask.shape[2] - 1), x.clamp(max=mask.shape[3] - 1)] >= 0.5
+    rows = inside.nonzero()[:, 0]
+    return points.take(rows), owner[rows]
