@@ -158,6 +158,7 @@ def kmeans(
     weights: Tensor | None = None,
     *,
     metric: Metric = "ssd",
+    channels: int = 1,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
     seed: int = 0,
@@ -175,7 +176,7 @@ def kmeans(
     parts = []
     for some in chunks(len(points), 4 * total * (count + 2 * width), points.device):
         generator = torch.Generator().manual_seed(seed)
-        rows = comparable(points[some], metric).contiguous()
+        rows = comparable(points[some], metric, channels).contiguous()
         centers = seed_centers(rows, weights[some], count, generator)
         if total > LARGE:
             centers = _running_means(rows, weights[some], centers, metric, generator)
@@ -190,6 +191,7 @@ class KMeans(Stage):
         n_clusters: K, at most the number of rows.
         metric: the block distance. "zssd" ignores a row's brightness and gives centres of mean 0;
             "zncc" ignores its contrast too and gives centres of length 1.
+        channels: of a patch. "zssd" and "zncc" remove the mean of each.
         max_iterations: of Lloyd's iteration.
         tolerance: stop once moving the centres would save less than this share of the inertia.
             By default 1e-6, and 1e-3 above 4,096 rows. With 0, the centres are their rows' means.
@@ -209,6 +211,7 @@ class KMeans(Stage):
         self,
         n_clusters: int,
         metric: Metric = "ssd",
+        channels: int = 1,
         max_iterations: int = MAX_ITERATIONS,
         tolerance: float | None = None,
         seed: int = 0,
@@ -216,6 +219,7 @@ class KMeans(Stage):
         super().__init__()
         self.n_clusters = checked_count("n_clusters", n_clusters)
         self.metric = checked_metric(metric)
+        self.channels = checked_count("channels", channels)
         self.max_iterations = checked_count("max_iterations", max_iterations)
         self.tolerance = tolerance
         self.seed = checked_count("seed", seed, 0)
@@ -229,6 +233,7 @@ class KMeans(Stage):
             self.n_clusters,
             weights,
             metric=self.metric,
+            channels=self.channels,
             max_iterations=self.max_iterations,
             tolerance=self.tolerance,
             seed=self.seed,
@@ -242,7 +247,7 @@ class KMeans(Stage):
         self.require_fitted()
         points = like_fitted(x, self.centers).detach()
         require_finite(points.sum())
-        rows = comparable(points, self.metric)
+        rows = comparable(points, self.metric, self.channels)
         if self.centers.ndim == 2:
             return nearest(rows.flatten(0, -2)[None], self.centers[None]).view(rows.shape[:-1])
         return nearest(rows.expand(len(self.centers), -1, -1), self.centers)

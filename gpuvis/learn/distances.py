@@ -1,7 +1,7 @@
 """The block distances, between every window and every template.
 
-Blocks are flattened, so grey and colour are alike: a block has one mean and one variance over
-all of its values. Each distance is the SSD of blocks that were first made `comparable`.
+Blocks are flattened, channel after channel. A colour block has one mean for each of its
+`channels` and one variance for all. Each distance is the SSD of blocks made `comparable`.
 """
 
 import math
@@ -25,24 +25,28 @@ def checked_metric(metric: Metric) -> Metric:
     return metric
 
 
-def centered(blocks: Tensor) -> Tensor:
-    """(..., D) blocks, each without its mean."""
-    blocks = as_real(blocks)
-    offsets = blocks - blocks[..., :1]  # exact for an almost constant block, unlike the mean
-    return offsets - offsets.mean(-1, keepdim=True)
+def centered(blocks: Tensor, channels: int = 1) -> Tensor:
+    """(..., D) blocks without the mean of each channel."""
+    if blocks.shape[-1] % channels:
+        raise GpuvisError(f"blocks of {blocks.shape[-1]} values cannot have {channels} channels")
+    planes = as_real(blocks).unflatten(-1, (channels, -1))
+    offsets = planes - planes[..., :1]  # exact for an almost constant block, unlike the mean
+    return offsets.sub_(offsets.mean(-1, keepdim=True)).flatten(-2)
 
 
-def normalized(blocks: Tensor) -> Tensor:
+def normalized(blocks: Tensor, channels: int = 1) -> Tensor:
     """(..., D) blocks with mean 0 and length 1. A flat block becomes 0."""
-    deviations = centered(blocks)
+    deviations = centered(blocks, channels)
     length = deviations.norm(dim=-1, keepdim=True)
     rounding = FLAT * torch.finfo(length.dtype).eps * math.sqrt(blocks.shape[-1])
     return deviations / torch.where(length > rounding * blocks[..., :1].abs(), length, torch.inf)
 
 
-def comparable(blocks: Tensor, metric: Metric) -> Tensor:
+def comparable(blocks: Tensor, metric: Metric, channels: int = 1) -> Tensor:
     """(..., D) blocks without what `metric` ignores: nothing, brightness, or contrast too."""
-    return {"ssd": as_real, "zssd": centered, "zncc": normalized}[checked_metric(metric)](blocks)
+    if checked_metric(metric) == "ssd":
+        return as_real(blocks)
+    return centered(blocks, channels) if metric == "zssd" else normalized(blocks, channels)
 
 
 def ssd(windows: Tensor, templates: Tensor) -> Tensor:
@@ -65,17 +69,17 @@ def ssd(windows: Tensor, templates: Tensor) -> Tensor:
     return distances.clamp_(min=0)
 
 
-def zero_mean_ssd(windows: Tensor, templates: Tensor) -> Tensor:
+def zero_mean_ssd(windows: Tensor, templates: Tensor, channels: int = 1) -> Tensor:
     """`ssd` that ignores a difference in brightness."""
-    return ssd(centered(windows), centered(templates))
+    return ssd(centered(windows, channels), centered(templates, channels))
 
 
-def correlation(windows: Tensor, templates: Tensor) -> Tensor:
+def correlation(windows: Tensor, templates: Tensor, channels: int = 1) -> Tensor:
     """The correlation coefficient, which ignores brightness and contrast. Shapes are as in `ssd`.
 
     It lies in -1..1, and is 0 where either block is flat.
     """
-    windows, templates = _alike(normalized(windows), normalized(templates))
+    windows, templates = _alike(normalized(windows, channels), normalized(templates, channels))
     return (windows @ templates.mT).clamp_(-1, 1)
 
 

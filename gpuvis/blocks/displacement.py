@@ -1,0 +1,270 @@
+"""`BlockMatcher`: where each block of one image lies in another, for stereo and motion."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from gpuvis.blocks.scores import one_size
+from gpuvis.blocks.windows import (
+    Spread,
+    block_distance,
+    box_sum,
+    channel_sum,
+    flat_energy,
+    parabola_dip,
+    tiles,
+)
+from gpuvis.core.device import chunk_size
+from gpuvis.core.images import ImageBatch, Images, ImagesLike, luma
+from gpuvis.core.stage import Stage
+from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
+from gpuvis.learn.distances import Metric, checked_metric, highest
+from gpuvis.learn.points import checked_count
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_CANDIDATES = 257**2  # displacements of each pixel
+CANDIDATE_BYTES = 12  # of working memory, for one pixel and one displacement
+PIXEL_BYTES = 128  # of working memory, for one pixel
+MIN_TILE = 16  # pixels
+PRODUCT_ROUNDING = 4 * torch.finfo(torch.float32).eps  # of a block's sum of squares
+MAX_DISAGREEMENT = 1.5  # pixels between the displacements of two blocks with one target
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Displacement(Table):
+    """How B first images map to their second: pixel p lies at p + displacement there.
+
+    Attributes:
+        displacement: (B, 2, H, W) pixels, x then y. Invalid pixels hold their best guess.
+        valid: (B, H, W) False where the block is flat, ambiguous or hidden in the second image.
+        score: (B, H, W) the block distance or correlation of the match.
+    """
+
+    displacement: Tensor
+    valid: Tensor
+    score: Tensor
+
+    def plot(self, index: int = 0) -> "Figure":
+        """One pair's displacement in colour; invalid pixels are grey."""
+        from gpuvis.plot.blocks import plot_displacement
+
+        return plot_displacement(self.displacement[index], self.valid[index])
+
+
+def _search_range(name: str, limits: tuple[int, int]) -> tuple[int, int]:
+    pair = tuple(limits) if isinstance(limits, tuple | list) else ()
+    if len(pair) != 2 or pair[0] > pair[1] or any(limit % 1 for limit in pair):
+        raise GpuvisError(f"{name} is {limits!r}; give the (lowest, highest) whole pixels to try")
+    return int(pair[0]), int(pair[1])
+
+
+def _stacked(batches: list[ImageBatch]) -> tuple[Tensor, Tensor]:
+    """Images of one size in their order, as (B, C, H, W) colours and (B,) whether each is grey."""
+    parts = [batch.colours() for batch in batches]
+    channels = max(part.shape[1] for part in parts)
+    order = torch.cat([batch.index for batch in batches]).argsort()
+    grey = torch.cat([order.new_full((len(part),), part.shape[1]) == 1 for part in parts])
+    return torch.cat([part.expand(-1, channels, -1, -1) for part in parts])[order], grey[order]
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    """The blocks of (B, C, H, W) maps whose centres lie in a range of rows and columns.
+
+    Attributes:
+        values: (C, B, ., .) without the maps' means, and wider by half a block on each side.
+        mean: (C, B, ., .) of each block of `values`.
+        spread: of each block of the maps.
+        outside: (1, ., .) 0 for a centre inside the maps, otherwise -inf.
+    """
+
+    values: Tensor
+    mean: Tensor
+    spread: Spread
+    outside: Tensor
+
+    @classmethod
+    def of(cls, maps: Tensor, block: int, dy: tuple[int, int], dx: tuple[int, int]) -> "_Blocks":
+        """The blocks that each pixel reaches by these displacements. Edges are repeated."""
+        level = maps.mean((2, 3), keepdim=True).transpose(0, 1)
+        values, reach, bars = maps.transpose(0, 1) - level, block // 2, []
+        for dim, (low, high) in ((2, dy), (3, dx)):
+            wanted = torch.arange(low - reach, maps.shape[dim] + high + reach, device=maps.device)
+            present = wanted.clamp(0, maps.shape[dim] - 1)
+            values = values.index_select(dim, present)
+            bars.append(torch.where(wanted == present, 0, -math.inf)[reach : len(wanted) - reach])
+        exact = values.double()
+        sums, squares = (box_sum(v, (block, block)) for v in (exact, channel_sum(exact.square())))
+        floor = flat_energy(level, 0, block**2) + PRODUCT_ROUNDING * squares
+        spread = Spread.of_sums(sums, squares, block**2, floor)
+        return cls(
+            values,
+            spread.mean,
+            replace(spread, mean=spread.mean + level),
+            bars[0][None, :, None] + bars[1],
+        )
+
+
+def _shifted(
+    planes: Tensor, tile: tuple[slice, slice], shifts: tuple[int, int], extra: int = 0
+) -> Tensor:
+    """A tile of (..., H, W) planes, `extra` pixels larger, at (Y, X) shifts: (..., Y, X, h, w)."""
+    for part, count in zip(tile, shifts, strict=True):
+        side = part.stop - part.start + extra
+        # `unfold` puts each side last, so the next axis to cut is again the one before the last.
+        planes = planes.narrow(-2, part.start, side + count - 1).unfold(-2, side, 1)
+    return planes
+
+
+def _consistent(displacement: Tensor, cost: Tensor) -> Tensor:
+    """(B, H, W) whether a pixel moves like the best of all that claim its target.
+
+    A block that is hidden in the second image loses its target to the one that is seen there.
+    """
+    height, width = cost.shape[1:]
+    y, x = (torch.arange(side, device=cost.device) for side in (height, width))
+    whole = displacement.round().long()
+    target = (whole[:, 1] + y[:, None]).clamp_(0, height - 1) * width
+    target = target.add_((whole[:, 0] + x).clamp_(0, width - 1)).flatten(1)
+    # The bits of a float that is not negative sort as it does, so one minimum finds the winner.
+    pixel = torch.arange(height * width, device=cost.device)
+    claim = (cost.flatten(1).view(torch.int32).long() << 32).add_(pixel)
+    winner = claim.scatter_reduce(1, target, claim, "amin", include_self=False).gather(1, target)
+    moves = displacement.flatten(2)
+    rival = moves.gather(2, (winner & 0xFFFFFFFF)[:, None].expand_as(moves))
+    return ((rival - moves).abs_().amax(1) <= MAX_DISAGREEMENT).view_as(cost)
+
+
+class BlockMatcher(Stage):
+    """Tries every displacement in a range for the block around each pixel.
+
+    For rectified stereo, pass (left, right) with `dx=(-63, 0), dy=(0, 0)`: disparity is then
+    `-displacement[:, 0]`.
+
+    Args:
+        dx, dy: the lowest and highest displacement to try, in pixels.
+        block: the odd side of a block in pixels. Larger blocks resist noise and blur outlines.
+        metric: the block distance. Where only one image of a pair has colour, both are grey.
+        uniqueness: a match is valid if its distance is lower by this share than that of every
+            displacement more than a pixel away. For "zncc" the distance is 1 - correlation.
+    """
+
+    def __init__(
+        self,
+        dx: tuple[int, int] = (-8, 8),
+        dy: tuple[int, int] = (-8, 8),
+        block: int = 7,
+        metric: Metric = "zncc",
+        uniqueness: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.dx, self.dy = _search_range("dx", dx), _search_range("dy", dy)
+        self.block = checked_count("block", block)
+        self.metric = checked_metric(metric)
+        self.uniqueness = uniqueness
+        if block % 2 == 0 or (block == 1 and metric != "ssd"):
+            raise GpuvisError(f"block is {block}; use an odd size of 3 or more")
+        if not 0 <= uniqueness < 1:
+            raise GpuvisError(f"uniqueness is {uniqueness}; use a share from 0 to below 1")
+        if (candidates := math.prod(self._shifts)) > MAX_CANDIDATES:
+            raise GpuvisError(
+                f"dx and dy span {candidates:,} displacements, more than {MAX_CANDIDATES:,}; "
+                "narrow them, or reduce the images"
+            )
+
+    @property
+    def _shifts(self) -> tuple[int, int]:
+        return self.dy[1] - self.dy[0] + 1, self.dx[1] - self.dx[0] + 1
+
+    def forward(
+        self, first: ImagesLike, second: ImagesLike, batch_size: int | None = None
+    ) -> Displacement:
+        """Matches B pairs of images, all of one size."""
+        first, second = Images(first), Images(second)
+        if len(first) != len(second):
+            raise GpuvisError(f"{len(first)} first and {len(second)} second images; give pairs")
+        batches = [list(side.batches(self.device)) for side in (first, second)]
+        sizes = {batch.pixels.shape[2:] for side in batches for batch in side}
+        one_size(sizes, "images", "match each size in a call of its own")
+        (one, one_grey), (other, other_grey) = map(_stacked, batches)
+        pixel_bytes = PIXEL_BYTES + CANDIDATE_BYTES * math.prod(self._shifts)
+        parts, order = [], []
+        for grey in (False, True):
+            pairs = ((one_grey | other_grey) == grey).nonzero()[:, 0]
+            size = chunk_size(pixel_bytes * one[0, 0].numel(), self.device, batch_size)
+            for some in pairs.split(size) if len(pairs) else ():
+                parts.append(
+                    self.match(*(luma(m[some]) if grey else m[some] for m in (one, other)))
+                )
+                order.append(some)
+        found = Displacement.cat(parts)
+        return found if len(parts) == 1 else found.take(torch.cat(order).argsort())
+
+    def match(self, first: Tensor, second: Tensor) -> Displacement:
+        """Matches (B, C, H, W) float32 maps with any number of channels, such as features."""
+        count, _, height, width = first.shape
+        one = _Blocks.of(first, self.block, (0, 0), (0, 0))
+        other = _Blocks.of(second, self.block, self.dy, self.dx)
+        flow, (cost, rival) = (
+            first.new_empty(count, 2, height, width),
+            first.new_empty(2, count, height, width),
+        )
+        pixels = chunk_size(CANDIDATE_BYTES * count * math.prod(self._shifts), first.device)
+        across = min(width, max(MIN_TILE, 2 * math.isqrt(pixels)))
+        for tile in tiles((height, width), (max(MIN_TILE, pixels // across), across)):
+            found = self._choose(self._merit(one, other, tile))
+            flow[:, :, *tile], cost[:, *tile], rival[:, *tile] = found
+        distinct = (cost < (1 - self.uniqueness) * rival) & (one.spread.energy > 0)
+        score = 1 - cost if self.metric == "zncc" else cost
+        return Displacement(flow, distinct & _consistent(flow, cost), score)
+
+    def _merit(self, one: _Blocks, other: _Blocks, tile: tuple[slice, slice]) -> Tensor:
+        """(B, Y, X, h, w) correlations or negated distances of a tile, for each displacement."""
+        area, sides = self.block**2, ((one, (1, 1)), (other, self._shifts))
+        values = [_shifted(b.values, tile, shifts, self.block - 1) for b, shifts in sides]
+        means = [_shifted(b.mean, tile, shifts) for b, shifts in sides]
+        products = values[0].new_empty(values[1].shape[1:])  # its layout must not follow the views'
+        torch.mul(values[0][0], values[1][0], out=products)
+        for channel in range(1, len(one.values)):
+            products.addcmul_(values[0][channel], values[1][channel])
+        cross = box_sum(products, (self.block, self.block))
+        for mean, other_mean in zip(*means, strict=True):
+            cross.addcmul_(mean, other_mean, value=-area)
+        first, second = (
+            b.spread.map(partial(_shifted, tile=tile, shifts=shifts)) for b, shifts in sides
+        )
+        scores = block_distance(cross, first, second, area, self.metric)
+        outside = _shifted(other.outside, tile, self._shifts)
+        return torch.add(outside, scores, alpha=1 if self.metric == "zncc" else -1, out=scores)
+
+    def _choose(self, merit: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From (B, Y, X, h, w) merits, which it overwrites: the (B, 2, h, w) best displacements,
+        their (B, h, w) distances and those of the best that are more than a pixel away."""
+        count, down, across, height, width = merit.shape
+        merit, perfect = merit.view(count, down * across, -1), float(self.metric == "zncc")
+        best, index = highest(merit)
+        # Among equals, as on a flat block, the least movement wins.
+        rest = min(max(-self.dy[0], 0), down - 1) * across + min(max(-self.dx[0], 0), across - 1)
+        index = index.masked_fill_(merit[:, rest] == best, rest)[:, None]
+        y = (index / across).long()
+        x = index - y * across
+        cost, offsets, near = (perfect - best).abs_(), [], index
+        for place, side, stride in ((x, across, 1), (y, down, across)):
+            offset = torch.zeros_like(cost)
+            if side > 1:
+                steps = [place.clamp(max=1) * -stride, (side - 1 - place).clamp_(max=1) * stride]
+                before, after = (perfect - merit.gather(1, index + step)[:, 0] for step in steps)
+                inner = (steps[0] + steps[1] == 0)[:, 0]
+                offset = parabola_dip(before, cost, after).mul_(inner)
+                near = torch.cat([near, near + steps[0], near + steps[1]], 1)
+            offsets.append(offset + place[:, 0])
+        rival = perfect - merit.scatter_(1, near, -math.inf).amax(1)
+        flow = torch.stack([offsets[0] + self.dx[0], offsets[1] + self.dy[0]], 1)
+        return tuple(t.unflatten(-1, (height, width)) for t in (flow, cost, rival))  # type: ignore[return-value]
