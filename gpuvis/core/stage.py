@@ -1,6 +1,8 @@
 """`Stage`: a thin module that holds settings and fitted buffers, and saves itself."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -61,6 +63,16 @@ class Stage(nn.Module):
         for stage in self.modules():
             for name in getattr(stage, "_fitted_names", ()):
                 setattr(stage, name, torch.empty(0, device=self.device))
+
+    @contextmanager
+    def restored_on_error(self) -> Iterator[None]:
+        """If the block fails, the fitted state is again as it was. It must assign, not mutate."""
+        before = self.state_dict()
+        try:
+            yield
+        except BaseException:
+            self.load_state_dict(before)
+            raise
 
     @property
     def fitted(self) -> bool:

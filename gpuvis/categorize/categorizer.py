@@ -1,0 +1,369 @@
+"""`Categorizer`: the main job, put together from stages."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self, get_args
+
+import torch
+from torch import Tensor, nn
+
+from gpuvis.categorize.colour import ColourHistogram
+from gpuvis.categorize.comparison import Comparison, compare
+from gpuvis.categorize.explanation import Explanation, explained
+from gpuvis.categorize.feature_map import OrientationMap
+from gpuvis.categorize.framing import Frames, Framing, intensity, straight
+from gpuvis.categorize.gallery import Described
+from gpuvis.categorize.geometry import composed
+from gpuvis.categorize.invariance import Invariance
+from gpuvis.categorize.labelling import labels_for
+from gpuvis.categorize.masking import SurfaceMask
+from gpuvis.categorize.network import MAX_IMAGES, Propagation, neighbours
+from gpuvis.categorize.occlusion import Occlusion
+from gpuvis.categorize.parts import Parts
+from gpuvis.categorize.prototypes import Prototypes, quantized
+from gpuvis.categorize.result import Result, category_numbers, category_scores
+from gpuvis.categorize.rotation_search import RotationSearch
+from gpuvis.categorize.scene_search import SceneSearch
+from gpuvis.categorize.tally import decided_by_hierarchy, tally
+from gpuvis.categorize.verification import BlockVerifier
+from gpuvis.categorize.views import Views, squared
+from gpuvis.core.device import chunk_size
+from gpuvis.core.images import Images, ImagesLike
+from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
+from gpuvis.hierarchy import Hierarchy, Poses
+from gpuvis.io.decode import ImageLike, Picture, read_picture
+
+Decision = Literal["verified", "count", "coverage"]
+
+DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
+LOOKALIKE = 0.85  # score between two prototypes above which their images get mixed up
+BYTES_PER_VIEW_PIXEL = 32
+CPU_IMAGES = 64  # per chunk; the hierarchy's many small operations need this many to pay
+BYTES_PER_IMAGE = 2**23  # at the peak of a chunk on CUDA
+
+
+@dataclass(frozen=True)
+class Lookalike:
+    """Two prototypes of different labels, by their numbers, that can hardly be told apart."""
+
+    first: int
+    second: int
+    score: float
+
+
+class Categorizer(Stage):
+    """Gives each image the label of the prototype that it matches best.
+
+    Args:
+        mirror, rotation, size: True where that change does not matter. False makes it count.
+        min_score: an image that scores less gets no label.
+        decision: "verified" by block matching, or by the hierarchy alone: the "count" of matches
+            on its top level, or their "coverage" of both images.
+        verified: prototypes that are verified for each image, of up to 8. With more, this grows
+            with the cube root of their number.
+        traced: how many of these the hierarchy matches too, to propose further poses.
+        framing, ..., propagation: stages in place of the defaults. `masking` and `hierarchy` may
+            be None.
+    """
+
+    def __init__(
+        self,
+        *,
+        mirror: bool = True,
+        rotation: bool = True,
+        size: bool = True,
+        min_score: float = 0.0,
+        decision: Decision = "verified",
+        verified: int = 4,
+        traced: int = 2,
+        framing: Framing | None = None,
+        masking: nn.Module | None = DEFAULT,
+        features: nn.Module | None = None,
+        colour: ColourHistogram | None = None,
+        occlusion: Occlusion | None = None,
+        rotation_search: RotationSearch | None = None,
+        scene_search: SceneSearch | None = None,
+        hierarchy: Hierarchy | None = DEFAULT,
+        poses: Poses | None = None,
+        verifier: BlockVerifier | None = None,
+        propagation: Propagation | None = None,
+    ) -> None:
+        super().__init__()
+        if decision not in get_args(Decision):
+            raise GpuvisError(f"unknown decision {decision!r}; use {', '.join(get_args(Decision))}")
+        if decision != "verified" and (hierarchy is None or not (rotation and size)):
+            raise GpuvisError(
+                f"the decision {decision!r} needs a hierarchy, and rotation and size cannot count "
+                "in it; use the default decision"
+            )
+        if verified < 1 or traced < 0:
+            raise GpuvisError("`verified` must be 1 or more, and `traced` 0 or more")
+        self.mirror, self.rotation, self.size = mirror, rotation, size
+        self.min_score = _checked_score(min_score)
+        self.decision, self.verified, self.traced = decision, verified, traced
+        self.framing = framing or Framing()
+        self.masking = SurfaceMask() if masking is DEFAULT else masking
+        self.features = OrientationMap() if features is None else features
+        self.colour = colour or ColourHistogram()
+        self.occlusion = occlusion or Occlusion()
+        self.rotation_search = rotation_search or RotationSearch()
+        self.scene_search = scene_search or SceneSearch()
+        self.hierarchy = Hierarchy() if hierarchy is DEFAULT else hierarchy
+        self.poses = poses or Poses()
+        self.verifier = verifier or BlockVerifier()
+        self.propagation = propagation or Propagation()
+        self.prototypes = Prototypes()
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The paper as written: grey values, every prototype tried, decided by the H5 count."""
+        paper = {"mirror": False, "masking": None, "hierarchy": Hierarchy.paper()}
+        return cls(**{"decision": "count", **paper, **settings})
+
+    @property
+    def fitted(self) -> bool:
+        return len(self.prototypes) > 0
+
+    @property
+    def labels(self) -> list[str]:
+        """The label of each prototype."""
+        return list(self.prototypes.labels)
+
+    @property
+    def names(self) -> list[str]:
+        """The file of each prototype, or ""."""
+        return list(self.prototypes.names)
+
+    @property
+    def categories(self) -> list[str]:
+        """The distinct labels, sorted."""
+        return sorted(set(self.prototypes.labels))
+
+    def fit(
+        self,
+        prototypes: ImagesLike,
+        labels: Iterable[object] | None = None,
+        *,
+        codebook_images: Mapping[str, ImagesLike] | None = None,
+    ) -> Self:
+        """Learns the prototypes, in place of any earlier ones. On an error nothing changes.
+
+        Args:
+            prototypes: one image or more for each category.
+            labels: one for each; by default from `folder/<label>/*` or `folder/<label>.png`.
+            codebook_images: for some labels, more images from which to learn their codebooks.
+        """
+        with self.restored_on_error():
+            self.clear()
+            self.prototypes.clear()
+            return self.add(prototypes, labels, codebook_images=codebook_images)
+
+    @torch.no_grad()
+    def add(
+        self,
+        prototypes: ImagesLike,
+        labels: Iterable[object] | None = None,
+        *,
+        codebook_images: Mapping[str, ImagesLike] | None = None,
+    ) -> Self:
+        """As `fit`, but keeps the earlier prototypes as they are."""
+        images = Images(prototypes)
+        texts, names, frames = labels_for(images, labels), images.names, self._all_frames(images)
+        usable = frames.evidence
+        with self.restored_on_error():
+            if self.hierarchy is not None:
+                extra = self._codebook_canvases(codebook_images or {}, texts)
+                self.hierarchy.add(intensity(frames.canvas, frames.masked), extra)
+                usable = usable & (self.hierarchy.region_counts[len(self.prototypes) :] > 0)
+            for at in (~usable).nonzero()[:1, 0].tolist():
+                raise GpuvisError(
+                    f"the prototype {names[at] or at} of {texts[at]!r} has no regions: it is blank, "
+                    "noise or masked away; use a picture that shows the object"
+                )
+            self.prototypes.add(self._parts(), frames, texts, names)
+        return self
+
+    @torch.no_grad()
+    def forward(
+        self,
+        images: ImagesLike,
+        batch_size: int | None = None,
+        *,
+        min_score: float | None = None,
+        exhaustive: bool = False,
+    ) -> Result:
+        """Categorizes the images. Each one's result does not depend on the others.
+
+        Args:
+            images: see `Images`.
+            batch_size: images per chunk in every stage; by default, what suits the device.
+            min_score: in place of the model's.
+            exhaustive: fill in `counts` for every prototype. The scores stay the same.
+        """
+        self.require_fitted()
+        images = Images(images)
+        return self._result(
+            images, self._frames(images, batch_size), batch_size, min_score, exhaustive
+        )
+
+    @torch.no_grad()
+    def propagate(
+        self, images: ImagesLike, batch_size: int | None = None, *, min_score: float | None = None
+    ) -> Result:
+        """As a plain call, but images that resemble each other share their evidence."""
+        self.require_fitted()
+        images = Images(images)
+        if len(images) > MAX_IMAGES:
+            raise GpuvisError(
+                f"{len(images):,} images are more than propagation takes ({MAX_IMAGES:,}); "
+                "split the collection"
+            )
+        parts = replace(self._parts(batch_size), verified=self.propagation.links)
+        kept: list[tuple[Described, Tensor, Tensor]] = []
+
+        def describing() -> Iterator[Frames]:
+            for frames in self._frames(images, batch_size):
+                to_original = composed(frames.to_original, frames.to_scene)
+                described = parts.describe(frames.canvas, frames.masked, to_original)
+                kind = frames.masked.long().where(frames.evidence, 2 + frames.index)
+                kept.append(
+                    (replace(described, features=described.features.half()), kind, frames.index)
+                )
+                yield frames
+
+        result = self._result(images, describing(), batch_size, min_score)
+        if len(images) < 2:
+            return result
+        order = torch.cat([index for _, _, index in kept]).argsort()
+        described = Described.cat([part for part, _, _ in kept]).take(order)
+        kind = torch.cat([kind for _, kind, _ in kept])[order]
+        links = neighbours(parts, described, torch.arange(len(order), device=self.device), kind)
+        return replace(result, scores=self.propagation(result.scores, *links))
+
+    @torch.no_grad()
+    def explain(
+        self, image: ImageLike, mask: ImageLike | None = None, label: str | None = None
+    ) -> Explanation:
+        """Shows how one image matches its best prototype, or the best one of `label`."""
+        self.require_fitted()
+        if label is not None and label not in self.categories:
+            raise GpuvisError(f"no prototype has the label {label!r}; see the model's categories")
+        images = Images(image, None if mask is None else [mask])
+        if len(images) != 1:
+            raise GpuvisError(f"explain takes one image, not {len(images)}")
+        among = torch.tensor([label in (None, own) for own in self.labels], device=self.device)
+        parts, frames = self._parts(), self._all_frames(images)
+        best = self._compare(parts, frames, among)
+        least = self.min_score if label is None else 0
+        picture = images.read(0, 2 * self.framing.working_side)
+        return explained(
+            parts, self.prototypes, picture, frames, best, least, self.decision == "verified"
+        )
+
+    @torch.no_grad()
+    def lookalikes(self, least: float = LOOKALIKE) -> list[Lookalike]:
+        """Pairs of prototypes with different labels that score at `least` this, closest first."""
+        self.require_fitted()
+        group = category_numbers(self.labels, self.device)
+        links = neighbours(
+            self._parts(), self.prototypes.objects.rows, group, self.prototypes.masked
+        )
+        found: dict[tuple[int, int], float] = {}
+        for own, slot in (links[1] >= max(least, 1e-6)).nonzero().tolist():
+            other, score = int(links[0][own, slot]), float(links[1][own, slot])
+            pair = (min(own, other), max(own, other))
+            found[pair] = max(score, found.get(pair, 0))
+        return sorted((Lookalike(*pair, s) for pair, s in found.items()), key=lambda x: -x.score)
+
+    def read(self, image: ImageLike, mask: ImageLike | None = None) -> Picture:
+        """Decodes one image at the working size. It is safe to call from several threads."""
+        return read_picture(image, mask, self.framing.working_side, crop=True)
+
+    @torch.no_grad()
+    def framed(self, images: ImagesLike) -> Tensor:
+        """(B, 4, S, S) RGBA canvases in 0..1: the images as the model sees them."""
+        frames = self._all_frames(Images(images))
+        return straight(quantized(frames.canvas) / 255, frames.masked)
+
+    def prototype_picture(self, index: int) -> Tensor:
+        """(4, S, S) one prototype, as `framed` gives it."""
+        self.require_fitted()
+        return self.prototypes.picture(index)
+
+    def _parts(self, batch_size: int | None = None) -> Parts:
+        own = {f.name: getattr(self, f.name) for f in fields(Parts) if hasattr(self, f.name)}
+        invariance = Invariance(self.mirror, self.rotation, self.size)
+        return Parts(**own, invariance=invariance, batch_size=batch_size)
+
+    def _frames(self, images: Images, batch_size: int | None = None) -> Iterator[Frames]:
+        """Yields every image once, in chunks, but not in order."""
+        side = self.framing.working_side
+        batches = images.batches(
+            self.device,
+            bytes_per_pixel=BYTES_PER_VIEW_PIXEL,
+            batch_size=batch_size,
+            max_side=side,
+            crop=True,
+        )
+        size = chunk_size(BYTES_PER_VIEW_PIXEL * side**2, self.device, batch_size)
+        views = Views.rechunked((squared(batch, side) for batch in batches), size)
+        size = max(CPU_IMAGES, chunk_size(BYTES_PER_IMAGE, self.device))
+        return Frames.rechunked(
+            (self.framing(view, self.masking) for view in views), batch_size or size
+        )
+
+    def _all_frames(self, images: Images) -> Frames:
+        if not len(images):
+            raise GpuvisError("no images; give one or more")
+        frames = Frames.cat(list(self._frames(images)))
+        return frames.take(frames.index.argsort())
+
+    def _codebook_canvases(
+        self, more: Mapping[str, ImagesLike], labels: list[str]
+    ) -> tuple[Tensor, Tensor] | None:
+        """(E, 1, S, S) further canvases, and (P, E) which prototypes' codebooks use them."""
+        if unknown := sorted({str(label) for label in more} - set(labels)):
+            raise GpuvisError(f"codebook images for {unknown[0]!r}, which no prototype is labelled")
+        groups = {str(label): Images(images) for label, images in more.items()}
+        owners = [label for label, images in groups.items() for _ in range(len(images))]
+        if not owners:
+            return None
+        frames = Frames.cat([self._all_frames(images) for images in groups.values() if len(images)])
+        uses = torch.tensor(
+            [[owner == label for owner in owners] for label in labels], device=self.device
+        )
+        return intensity(frames.canvas, frames.masked), uses
+
+    def _compare(self, parts: Parts, frames: Frames, among: Tensor) -> Comparison:
+        if self.decision == "verified":
+            return compare(parts, frames, self.prototypes, among)
+        return decided_by_hierarchy(parts, frames, among, self.decision == "count")
+
+    def _result(
+        self,
+        images: Images,
+        chunks: Iterable[Frames],
+        batch_size: int | None,
+        min_score: float | None,
+        exhaustive: bool = False,
+    ) -> Result:
+        least = self.min_score if min_score is None else _checked_score(min_score)
+        parts, labels = self._parts(batch_size), self.labels
+        among = torch.ones(len(labels), dtype=torch.bool, device=self.device)
+        whole = Comparison.blank(len(images), len(labels), parts.levels, self.device)
+        for frames in chunks:
+            found = self._compare(parts, frames, among)
+            if exhaustive and self.decision == "verified" and self.hierarchy is not None:
+                found = replace(found, counts=tally(parts, frames, len(labels))[0])
+            whole.scores[frames.index], whole.counts[frames.index] = found.scores, found.counts
+        scores = category_scores(whole.scores, labels)
+        return Result(
+            scores, whole.scores, whole.counts, self.categories, labels, images.names, least
+        )
+
+
+def _checked_score(min_score: float) -> float:
+    if not 0 <= min_score <= 1:
+        raise GpuvisError(f"min_score is {min_score}; scores lie in 0..1")
+    return min_score

@@ -1,0 +1,114 @@
+"""`Framing`: taking position and size out of an object's picture."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from gpuvis.categorize.geometry import averaging, cell_centres, scaling, smoothed
+from gpuvis.categorize.views import Views, inside
+from gpuvis.core.images import luma
+from gpuvis.core.stage import Stage
+from gpuvis.core.table import Table
+
+OUTLINE = 0.3  # brightness added inside a mask, so that dark parts keep their outline
+LEAST_AREA = 8  # working pixels; a smaller mask is no object
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frames(Table):
+    """Images made ready for matching.
+
+    Attributes:
+        canvas: (B, 4, S, S) colours times alpha, and alpha: the object centred and at one size,
+            or else the scene.
+        masked: (B,) whether the canvas shows an object cut out by a mask.
+        guessed: (B,) whether that mask is automatic.
+        evidence: (B,) False where there is nothing to categorize.
+        scene: (B, 4, S, S) the whole picture; alpha is 0 on the padding around it.
+        to_scene: (B, 2, 3) from the canvas to the scene, in unit coordinates.
+        to_original: (B, 2, 3) from the scene's unit coordinates to the original's pixels.
+        index: (B,) each image's position in its `Images`.
+    """
+
+    canvas: Tensor
+    masked: Tensor
+    guessed: Tensor
+    evidence: Tensor
+    scene: Tensor
+    to_scene: Tensor
+    to_original: Tensor
+    index: Tensor
+
+
+class Framing(Stage):
+    """Centres a masked object on a square canvas, at a fixed root mean square radius.
+
+    Args:
+        side: the canvas, in pixels.
+        radius: the object's radius on it, in pixels.
+        working_side: images are first brought to this many pixels, after a cut to their mask.
+            Raise it for small objects in large pictures without masks.
+    """
+
+    def __init__(self, side: int = 96, radius: float = 22.0, working_side: int = 256) -> None:
+        super().__init__()
+        self.side = side
+        self.radius = radius
+        self.working_side = working_side
+
+    def forward(self, views: Views, masking: nn.Module | None = None) -> Frames:
+        """Frames the views; `masking` gives masks to those that have none."""
+        pixels, guessed = views.pixels, torch.zeros_like(views.masked)
+        colours = smoothed(pixels[:, :3], self.side, 1.0)
+        scene = torch.cat([colours, inside(views.extent, self.side)[:, None]], 1)
+        if masking is not None and len(bare := (~views.masked).nonzero()[:, 0]):
+            whole = pixels.index_select(0, bare)
+            mask, guessed[bare] = masking(whole[:, :3], views.extent[bare])
+            pixels = pixels.index_copy(0, bare, whole.mul_(mask))
+        masked = views.masked | guessed
+        area, centre, radius = _moments(pixels[:, 3])
+        scale = (radius * (self.side / 2 / self.radius)).where(masked, 1)[:, None]
+        centre = centre * masked[:, None]
+        canvas = self._cut(pixels, centre, scale).where(masked[:, None, None, None], scene)
+        evidence = views.structured & (~masked | (area >= LEAST_AREA))
+        to_scene = scaling(scale, centre)
+        return Frames(
+            canvas, masked, guessed, evidence, scene, to_scene, views.to_original, views.index
+        )
+
+    def _cut(self, pixels: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+        """Resamples the squares with these (B, 2) centres and (B, 1) half sides, antialiased."""
+        width = (scale * (2 / self.side)).clamp(min=2 / pixels.shape[-1])[..., None, None]
+        points = centre[..., None] + scale[..., None] * cell_centres(self.side, self.device)
+        across, down = averaging(points, width, pixels.shape[-1]).unbind(1)
+        rows = (pixels.flatten(1, 2) @ across.mT).unflatten(1, (4, -1))
+        return (down[:, None] @ rows).clamp_(0, 1)
+
+
+def outlined(canvas: Tensor, masked: Tensor) -> Tensor:
+    """(B, 4, S, S) canvases as (B, 3, S, S) colours; where (B,) `masked`, never black inside."""
+    return torch.lerp(canvas[:, :3], canvas[:, 3:], OUTLINE * masked[:, None, None, None])
+
+
+def intensity(canvas: Tensor, masked: Tensor) -> Tensor:
+    """`outlined` as (B, 1, S, S) grey values."""
+    return luma(outlined(canvas, masked))
+
+
+def straight(canvas: Tensor, masked: Tensor) -> Tensor:
+    """(B, 4, S, S) canvases as ordinary RGBA, whose colours are not multiplied by alpha."""
+    alpha = canvas[:, 3:]
+    colours = canvas[:, :3] / alpha.clamp(min=1e-3).where(masked[:, None, None, None], 1)
+    return torch.cat([colours.clamp_(max=1), alpha], 1)
+
+
+def _moments(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The (B,) area in pixels, (B, 2) centroid and (B,) RMS radius of (B, S, S) masks."""
+    profiles = torch.stack([mask.sum(1), mask.sum(2)], 1)
+    area = profiles[:, 0].sum(1)
+    shares = profiles / area.clamp(min=1e-6)[:, None, None]
+    places = cell_centres(mask.shape[-1], mask.device)
+    centre = (shares * places).sum(2)
+    variance = (shares * (places - centre[..., None]).square()).sum((1, 2))
+    return area, centre, variance.sqrt().clamp(min=2 / mask.shape[-1])

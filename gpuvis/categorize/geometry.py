@@ -1,0 +1,86 @@
+"""Affine maps on unit coordinates, where a square picture spans -1..1 whatever its resolution."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def cell_centres(count: int, device: torch.device) -> Tensor:
+    """(count,) centres of equal cells that span -1..1."""
+    return torch.linspace(1 / count - 1, 1 - 1 / count, count, device=device)
+
+
+def cell_points(count: int, device: torch.device) -> Tensor:
+    """(3, count * count) homogeneous (x, y, 1) of a square grid's cells, row by row."""
+    y, x = torch.meshgrid([cell_centres(count, device)] * 2, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+
+
+def similarity(scale: Tensor, angle: Tensor, mirrored: Tensor, shift: Tensor) -> Tensor:
+    """(..., 2, 3) maps that negate y where `mirrored`, then scale, turn and shift by (..., 2)."""
+    cos, sin, sign = scale * angle.cos(), scale * angle.sin(), 1 - 2 * mirrored.float()
+    entries = torch.broadcast_tensors(
+        cos, -sin * sign, shift[..., 0], sin, cos * sign, shift[..., 1]
+    )
+    return torch.stack(entries, -1).unflatten(-1, (2, 3))
+
+
+def scaling(scale: Tensor, shift: Tensor) -> Tensor:
+    """(..., 2, 3) maps that multiply (x, y) by (..., 1 or 2) `scale` and add (..., 2) `shift`."""
+    return torch.cat([scale.expand_as(shift).diag_embed(), shift[..., None]], -1)
+
+
+def from_pixels(side: int, device: torch.device) -> Tensor:
+    """The (2, 3) map from the pixels of a square picture to unit coordinates."""
+    one = torch.ones(2, device=device)
+    return scaling(one * (2 / side), one * (1 / side - 1))
+
+
+def composed(outer: Tensor, inner: Tensor) -> Tensor:
+    """The (..., 2, 3) maps that apply `inner`, then `outer`."""
+    linear = outer[..., :1] * inner[..., :1, :] + outer[..., 1:2] * inner[..., 1:, :]
+    return linear + F.pad(outer[..., 2:], (2, 0))
+
+
+def determinant(maps: Tensor) -> Tensor:
+    """(...) change of area under (..., 2, 3) maps; negative where they mirror."""
+    return maps[..., 0, 0] * maps[..., 1, 1] - maps[..., 0, 1] * maps[..., 1, 0]
+
+
+def inverted(maps: Tensor) -> Tensor:
+    """The inverses of (..., 2, 3) maps."""
+    a, b, x, c, d, y = maps.flatten(-2).unbind(-1)
+    entries = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], -1)
+    return (entries / determinant(maps)[..., None]).unflatten(-1, (2, 3))
+
+
+def turn_of(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """The (...) `angle` and `mirrored` that `similarity` takes, of (..., 2, 3) maps."""
+    return torch.atan2(maps[..., 1, 0], maps[..., 0, 0]), determinant(maps) < 0
+
+
+def warped(maps: Tensor, poses: Tensor, side: int, outside: str = "zeros") -> Tensor:
+    """Samples (N, C, H, W) maps where (N, M, 2, 3) poses send a grid: (N, C, M, side, side)."""
+    points = (poses @ cell_points(side, maps.device)).mT
+    samples = F.grid_sample(maps, points, padding_mode=outside, align_corners=False)
+    return samples.unflatten(3, (side, side))
+
+
+def averaging(centres: Tensor, width: Tensor | float, count: int) -> Tensor:
+    """(..., N, count) tent weights that resample a row of `count` cells.
+
+    Args:
+        centres: (..., N) where to sample.
+        width: how far each tent reaches, as a number or (..., 1, 1).
+        count: cells of the row. It is zero beyond them.
+    """
+    distance = (centres[..., None] - cell_centres(count, centres.device)).abs_()
+    weights = distance.div_(-width).add_(1).clamp_(min=0)
+    inside = (centres.abs() < 1)[..., None]
+    return weights.mul_(inside / weights.sum(-1, keepdim=True).clamp(min=1e-6))
+
+
+def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
+    """(..., S, S) maps as (..., side, side) means under tents that reach `reach` new cells."""
+    weights = averaging(cell_centres(side, maps.device), 2 * reach / side, maps.shape[-1])
+    return weights @ (maps @ weights.T)

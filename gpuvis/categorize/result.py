@@ -1,0 +1,127 @@
+"""`Result`: what a categorizer says about a batch of images."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The scores of B images, in the order in which they were given.
+
+    Attributes:
+        scores: (B, categories) in 0..1; all 0 for an image with no evidence.
+        prototype_scores: (B, P) the same for each prototype.
+        counts: (B, P, levels) the hierarchy's matches on H1 and up; -1 where it was not tried.
+        categories: the labels that the columns of `scores` stand for, sorted.
+        prototype_labels: the label of each prototype.
+        names: the file of each image, or "".
+        min_score: a lower score gives no label.
+    """
+
+    scores: Tensor
+    prototype_scores: Tensor
+    counts: Tensor
+    categories: list[str]
+    prototype_labels: list[str]
+    names: list[str]
+    min_score: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __repr__(self) -> str:
+        common = Counter(self.labels).most_common()
+        shown = [f"{count} {label!r}" for label, count in common[:5]] + ["..."] * (len(common) > 5)
+        return f"Result({len(self)} images{': ' * bool(shown)}{', '.join(shown)})"
+
+    @cached_property
+    def _two_best(self) -> tuple[Tensor, Tensor]:
+        values, order = F.pad(self.scores, (0, 1)).sort(dim=1, descending=True, stable=True)
+        return values[:, :2], order[:, :2]
+
+    def _named(self, rank: int, least: float) -> list[str | None]:
+        scores, columns = (part[:, rank].tolist() for part in self._two_best)
+        pairs = zip(scores, columns, strict=True)
+        return [
+            self.categories[at] if score > 0 and score >= least else None for score, at in pairs
+        ]
+
+    @cached_property
+    def labels(self) -> list[str | None]:
+        """The best category of each image; None with no evidence, or below `min_score`."""
+        return self._named(0, self.min_score)
+
+    @cached_property
+    def runners_up(self) -> list[str | None]:
+        """The second best category of each image."""
+        return self._named(1, 0)
+
+    @property
+    def score(self) -> Tensor:
+        """(B,) the best category's score."""
+        return self._two_best[0][:, 0]
+
+    @property
+    def margin(self) -> Tensor:
+        """(B,) by how much the best category leads the second."""
+        return self.score - self._two_best[0][:, 1]
+
+    @property
+    def prototype(self) -> Tensor:
+        """(B,) the best prototype of the best category."""
+        own = (
+            category_numbers(self.prototype_labels, self.scores.device) == self._two_best[1][:, :1]
+        )
+        return self.prototype_scores.where(own, -1).argmax(1)
+
+    def numpy(self) -> dict[str, np.ndarray]:
+        """Labels and tensors as NumPy arrays."""
+        names = ("score", "margin", "prototype", "scores", "prototype_scores", "counts")
+        arrays = {name: getattr(self, name).numpy(force=True) for name in names}
+        return {"labels": np.array(self.labels, dtype=object), **arrays}
+
+    def records(self) -> list[dict[str, Any]]:
+        """One dict per image, as `pandas.DataFrame` takes them."""
+        pairs = zip(self.prototype.tolist(), self.labels, strict=True)
+        columns = {
+            "path": self.names,
+            "label": self.labels,
+            "score": self.score.tolist(),
+            "runner_up": self.runners_up,
+            "margin": self.margin.tolist(),
+            "prototype": [None if label is None else number for number, label in pairs],
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def plot(self, images: Any = None) -> "Figure":
+        """Draws the first `images` with their labels, or without them the table of scores."""
+        from gpuvis.plot.result import plot_result
+
+        return plot_result(self, images)
+
+    def _repr_png_(self) -> bytes | None:
+        return self.plot()._repr_png_() if len(self) else None  # type: ignore[attr-defined]
+
+
+def category_numbers(labels: list[str], device: torch.device) -> Tensor:
+    """(P,) each label's place among the sorted, distinct labels."""
+    return torch.from_numpy(np.unique(np.array(labels, dtype=object), return_inverse=True)[1]).to(
+        device
+    )
+
+
+def category_scores(prototype_scores: Tensor, labels: list[str]) -> Tensor:
+    """(B, categories) the best of each category's (B, P) scores."""
+    columns = category_numbers(labels, prototype_scores.device).expand_as(prototype_scores)
+    scores = prototype_scores.new_zeros(len(prototype_scores), len(set(labels)))
+    return scores.scatter_reduce_(1, columns, prototype_scores, "amax")

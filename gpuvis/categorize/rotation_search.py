@@ -1,0 +1,130 @@
+"""`RotationSearch`: all turns and mirror images of centred objects at once."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gpuvis.categorize.feature_map import steering
+from gpuvis.categorize.geometry import scaling, smoothed
+from gpuvis.categorize.invariance import Invariance
+from gpuvis.categorize.occlusion import Guesses, visibility
+from gpuvis.core.stage import Stage
+from gpuvis.core.table import Table
+
+RADIUS = 0.85  # of the outermost ring, in unit coordinates
+BLUR = 1.6  # reach of the smoothing before the rings are sampled, in cells of half the resolution
+LEAST_VISIBLE = 0.5  # share of a prototype's energy; a match with less is not made up for
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rings(Table):
+    """Spectra along rings, as real and imaginary parts. F are frequencies and H guesses.
+
+    Attributes:
+        spectra: (B, H, F, C * rings, 2) of the features, which have the length 1.
+        seen: (B, H, F, rings, 2) of the visibility.
+        energy: (B, F, rings, 2) of the features' squared length, with nothing hidden.
+    """
+
+    spectra: Tensor
+    seen: Tensor
+    energy: Tensor
+
+
+class RotationSearch(Stage):
+    """Samples features on rings, where a turn is a shift, and correlates by the Fourier transform.
+
+    Args:
+        rings: around the object's centre.
+        spokes: samples on each ring.
+        frequencies: how many of a ring's are kept.
+        turns: angles that are tried.
+    """
+
+    def __init__(
+        self, rings: int = 6, spokes: int = 32, frequencies: int = 12, turns: int = 72
+    ) -> None:
+        super().__init__()
+        self.rings = rings
+        self.spokes = spokes
+        self.frequencies = frequencies
+        self.turns = turns
+
+    def forward(self, features: Tensor, orders: Tensor, guesses: Guesses) -> Rings:
+        """The rings of (B, C, s, s) features, about each guess at the object's centre."""
+        radii = (torch.arange(self.rings, device=self.device) + 0.7) * (RADIUS / (self.rings - 0.3))
+        angles = torch.arange(self.spokes, device=self.device) * (math.tau / self.spokes)
+        x, y = radii * angles.cos()[:, None], radii * angles.sin()[:, None]
+        polar = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+        points = scaling(guesses.scale[..., None], guesses.centre) @ polar
+        seen = visibility(guesses.edge, F.pad(points, (0, 0, 0, 1), value=1))
+        coarse = smoothed(features, features.shape[-1] // 2, BLUR)
+        samples = F.grid_sample(coarse, points.mT, align_corners=False).mul_(seen[:, None])
+        shape = (self.spokes, self.rings)
+        samples = samples.unflatten(3, shape).mul_(radii.sqrt())  # each by the area it stands for
+        along_spokes = steering(orders, angles, torch.zeros_like(angles, dtype=torch.bool))
+        rings = torch.einsum("adc,bchar->bhadr", along_spokes, samples).contiguous()
+        rings /= rings.flatten(2).norm(dim=2).clamp(min=1e-6)[..., None, None, None]
+        return Rings(
+            self._spectra(rings.flatten(3)),
+            self._spectra(seen.square().unflatten(2, shape)),
+            self._spectra(rings[:, 0].square().sum(2)),
+        )
+
+    def best(
+        self, images: Tensor, spectra: Tensor, orders: Tensor, invariance: Invariance
+    ) -> Tensor:
+        """(B, P) correlation of (B, F, D, 2) and (P, F, D, 2) spectra, at the best turn."""
+        turns = self.turns // 2
+        correlations = self._turned(images[None], spectra[None], self._signs(orders), turns)[0]
+        allowed = invariance.allows(*invariance.turns(turns, self.device))
+        return correlations.mul_(allowed[:, None]).amax(1)
+
+    def correlations(
+        self, rings: Rings, spectra: Tensor, energy: Tensor, orders: Tensor, invariance: Invariance
+    ) -> Tensor:
+        """(B, H, 2 * turns, K) correlation with what is visible of each image's K prototypes.
+
+        Args:
+            rings: of the images.
+            spectra: (B, K, F, D, 2) the prototypes' `Rings.spectra`, with nothing hidden.
+            energy: (B, K, F, rings, 2) their `Rings.energy`.
+            orders: (C,) of the features.
+            invariance: turns that it does not allow get 0.
+        """
+        cross = self._turned(rings.spectra, spectra, self._signs(orders), self.turns)
+        visible = self._turned(rings.seen, energy, 1.0, self.turns).clamp_(min=LEAST_VISIBLE)
+        allowed = invariance.allows(*invariance.turns(self.turns, self.device))
+        return cross.mul_(visible.rsqrt_()).mul_(allowed[:, None])
+
+    def _spectra(self, rings: Tensor) -> Tensor:
+        """The (..., F, D, 2) lowest frequencies of (..., spokes, D) samples."""
+        cos, sin = self._waves(self.spokes).unbind(2)
+        return torch.stack([cos.T @ rings, -sin.T @ rings], -1) / math.sqrt(self.spokes)
+
+    def _turned(
+        self, images: Tensor, prototypes: Tensor, signs: Tensor | float, turns: int
+    ) -> Tensor:
+        """(B, H, 2 * turns, K) products of (B, H, F, D, 2) spectra with (B, K, F, D, 2) ones."""
+        left = torch.view_as_complex(images).transpose(1, 2)
+        right = torch.view_as_complex(prototypes).permute(0, 2, 3, 1)
+        # A mirror image runs backwards through each ring, which conjugates its spectrum.
+        products = torch.stack([(left.conj() @ right).conj(), (left * signs) @ right], 1)
+        parts = torch.view_as_real(products.resolve_conj())
+        waves = self._waves(turns) * 2
+        waves[:, 0] /= 2
+        waves[..., 1].neg_()
+        return torch.einsum("tfp,bmfhkp->bhmtk", waves, parts).flatten(2, 3)
+
+    def _waves(self, count: int) -> Tensor:
+        """(count, F, 2) cosine and sine of each frequency, at `count` even angles."""
+        angles = torch.arange(count, device=self.device)[:, None] * (math.tau / count)
+        phase = angles * torch.arange(self.frequencies, device=self.device)
+        return torch.stack([phase.cos(), phase.sin()], 2)
+
+    def _signs(self, orders: Tensor) -> Tensor:
+        """(D,) what a mirror does to each entry of a spectrum."""
+        return (1 - 2 * (orders < 0))[:, None].expand(-1, self.rings).flatten()
