@@ -1,10 +1,10 @@
 """What commands tell the user: messages and progress on standard error, and the exit status."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from time import monotonic
 
 SOME_UNREADABLE = 1  # exit status: the work is done, but some files have an error in their row
 FAILED = 2
@@ -28,10 +28,14 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(unit: str = "images") -> Iterator[Callable[[int, int], None]]:
+def progress(unit: str = "images", prints: bool = False) -> Iterator[Callable[[int, int], None]]:
     """Yields `report(done, total)`, which shows the rate and the time left.
 
     A terminal gets a bar and a log an occasional line. The clock starts at the first report.
+
+    Args:
+        unit: what is counted.
+        prints: results go to standard output meanwhile. On a terminal they replace the bar.
     """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
@@ -43,16 +47,16 @@ def progress(unit: str = "images") -> Iterator[Callable[[int, int], None]]:
         console=console,
         transient=True,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=not console.is_terminal or (prints and sys.stdout.isatty()),
         redirect_stdout=sys.stdout.isatty(),
     )
     task = bar.add_task("", total=None)
     first: tuple[float, int] | None = None
-    logged = time.monotonic()
+    logged = monotonic()
 
     def report(done: int, total: int) -> None:
         nonlocal first, logged
-        now = time.monotonic()
+        now = monotonic()
         first = first or (now, done)
         line = f"{done:,} of {total:,} {unit}"
         if done > first[1] and now > first[0]:

@@ -69,15 +69,14 @@ class _Listing:
         self._real_folders: dict[Path, Path] = {}
 
     def skips(self, folder: Path) -> bool:
-        return folder.is_dir() and folder.resolve() in self._skipped
+        return _is_folder(folder) and folder.resolve() in self._skipped
 
     def add(self, given: Path) -> None:
-        if given.is_dir():
+        if _is_folder(given):
             for file in self.files_below(given):
                 self._add_file(file, _has_image_name(file))
         elif os.path.lexists(given) or _has_image_name(given):  # a missing image gets its row
-            by_content = not _has_image_name(given) and given.is_file() and is_image(given)
-            self._add_file(given, _has_image_name(given) or by_content)
+            self._add_file(given, _has_image_name(given) or is_image(given))
         else:
             raise GpuvisError(f"{given}: no such file or folder")
 
@@ -131,10 +130,10 @@ class _Listing:
             raise GpuvisError(f"{self.unreadable[0].path}: {self.unreadable[0].error}")
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: os.DirEntry[str] | Path) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # a link to itself, or into a folder that is locked
+    except OSError:  # a link to itself, or something in a locked folder
         return False
 
 
@@ -180,11 +179,11 @@ def label_of(image: Path, folder: Path) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")  # a label is always valid text
 
 
-def read_path_list(path: Path) -> list[str]:
+def read_path_list(path: Path) -> list[Path]:
     """The lines of a text file of paths, or of standard input for "-"."""
     source = 0 if str(path) == "-" else path
     with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=source != 0) as file:
         text = file.read()
     if "\0" in text:
         raise GpuvisError(f"{path}: is not a list of paths; save one to a line, as UTF-8")
-    return [line for line in text.split("\n") if line.strip()]
+    return [Path(line) for line in text.split("\n") if line.strip()]

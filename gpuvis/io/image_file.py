@@ -55,6 +55,8 @@ def opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
 def is_image(path: str | PathLike[str]) -> bool:
     """Whether a regular file starts like an image, whatever its name."""
     try:
+        if not Path(path).is_file():
+            return False
         with Path(path).open("rb") as file:
             return _reader(file.read(SIGNATURE_BYTES)) is not None
     except OSError:

@@ -1,0 +1,107 @@
+"""The result table while it grows, and picking it up again after an interruption."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from gpuvis.batch.rows import COLUMNS, RowMaker
+from gpuvis.errors import GpuvisError
+from gpuvis.io.atomic import is_stream, replacing
+from gpuvis.io.find import Found
+from gpuvis.io.tables import Row, TableFormat
+
+Append: TypeAlias = Callable[[Iterable[Row]], None]
+
+
+class Journal:
+    """Rows go to `<output>.partial` as they come, and that file becomes `output` at the end.
+
+    So an older table survives a failure, and a table under its own name is always complete. A
+    stream, or standard output for None, gets the rows directly.
+    """
+
+    def __init__(self, output: str | os.PathLike[str] | None) -> None:
+        self.output = None if output is None else Path(output)
+        self.table = TableFormat(output or "/dev/stdout", COLUMNS)
+        self.partial: Path | None = None
+        if self.output is not None and not is_stream(self.output):
+            self.output = self.output.resolve() if self.output.is_symlink() else self.output
+            self.partial = self.output.with_name(f"{self.output.name}.partial")
+
+    def finished_rows(self, files: Sequence[Found], maker: RowMaker) -> dict[str, Row]:
+        """The rows of an earlier run that still hold, by their file's path.
+
+        A row holds if it has no error and neither its file, its mask nor a setting has changed.
+        """
+        if self.partial is None or self.output is None:
+            raise GpuvisError("only a table in a file can be resumed; name one with -o")
+        source = self.partial if self.partial.exists() else self.output
+        if not source.exists():
+            return {}
+        kept = {}
+        paths = {maker.stamp(file): file.path for file in files if not file.error}
+        given = {os.path.realpath(file.path) for file in files}
+        for row in self.table.read(source):
+            if row["model"] != maker.fingerprint:
+                raise GpuvisError(
+                    f"{source}: was made with another model; resume with that one, or start again "
+                    "without --resume"
+                )
+            if row["error"]:
+                continue
+            if path := paths.get(row["stamp"]):
+                kept[path] = row | {"path": path}
+            elif os.path.lexists(row["path"]) and os.path.realpath(row["path"]) not in given:
+                raise GpuvisError(
+                    f"{source}: would lose its row for {row['path']}, which is not among the "
+                    "images; give the same images again, or write another table"
+                )
+        return kept
+
+    @contextmanager
+    def appending(self, first_rows: Iterable[Row] = ()) -> Iterator[Append]:
+        """Yields a function that adds rows. Nothing changes until `first_rows` are all written."""
+        if self.partial is None or self.output is None:
+            with _stream(self.output) as stream:
+                stream.write(self.table.header())
+                yield lambda rows: self._write(stream, rows)
+            return
+        with replacing(self.partial) as scratch, scratch.open("wb") as file:
+            if self.output.exists():
+                shutil.copymode(self.output, scratch)
+            file.write(self.table.header())
+            file.writelines(self.table.encode([row]) for row in first_rows)
+        with self.partial.open("ab", buffering=0) as file:
+            yield lambda rows: self._write(file, rows)
+            os.fsync(file.fileno())
+            written = os.fstat(file.fileno())
+        if not self.partial.exists() or not os.path.samestat(written, self.partial.stat()):
+            raise GpuvisError(f"{self.output}: another run took it over; give each its own table")
+        self.partial.replace(self.output)
+
+    def _write(self, file: BinaryIO, rows: Iterable[Row]) -> None:
+        content = memoryview(self.table.encode(rows))
+        try:
+            while content:  # a disk that is filling up takes only a part
+                content = content[file.write(content) :]
+            file.flush()
+        except OSError as error:
+            if self.partial is None:
+                raise
+            raise GpuvisError(
+                f"{self.partial}: cannot be written: {error.strerror}; make room, then run the "
+                "command again with --resume"
+            ) from error
+
+
+@contextmanager
+def _stream(path: Path | None) -> Iterator[BinaryIO]:
+    if path is None:
+        yield sys.stdout.buffer
+    else:
+        with path.open("ab") as file:
+            yield file

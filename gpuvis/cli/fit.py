@@ -1,0 +1,87 @@
+"""`gpuvis fit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from gpuvis.cli.console import counted, say
+from gpuvis.cli.loading import load_categorizer
+from gpuvis.cli.options import Device, Masks, MinScore
+from gpuvis.errors import GpuvisError
+
+if TYPE_CHECKING:
+    from gpuvis.categorize import Categorizer
+
+LOOKALIKES_SHOWN = 10
+
+
+def fit(
+    prototypes: Annotated[
+        Path,
+        Argument(metavar="PROTOTYPES", help="A folder of <label>/<image> or of <label>.png files."),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="The model file to write.")
+    ] = Path("model.safetensors"),
+    masks: Masks = None,
+    add_to: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Start from this model's prototypes and settings."),
+    ] = None,
+    mirror_counts: Annotated[
+        bool, Option("--mirror-counts", help="A mirror image is another object.")
+    ] = False,
+    rotation_counts: Annotated[
+        bool, Option("--rotation-counts", help="A turned object is another object.")
+    ] = False,
+    size_counts: Annotated[
+        bool, Option("--size-counts", help="A larger or smaller object is another object.")
+    ] = False,
+    min_score: MinScore = None,
+    paper: Annotated[
+        bool, Option("--paper", help="The paper's method as written, without verification.")
+    ] = False,
+    device: Device = None,
+) -> None:
+    """Make a model from one or more example images for each label."""
+    counting = {"mirror": mirror_counts, "rotation": rotation_counts, "size": size_counts}
+    settings: dict[str, Any] = {change: False for change, counts in counting.items() if counts}
+    if min_score is not None:
+        settings["min_score"] = min_score
+    if add_to and (paper or settings):
+        raise GpuvisError("--add-to keeps that model's settings; drop the others, or fit anew")
+    from gpuvis.categorize import Categorizer
+    from gpuvis.core import Images
+    from gpuvis.core.device import checked_device
+    from gpuvis.io.atomic import check_writable
+    from gpuvis.io.image_file import is_image
+
+    check_writable(output)
+    if is_image(output):  # as after `-o prototypes/*`
+        raise GpuvisError(f"{output}: is an image; write the model to another file")
+    if not prototypes.is_dir():
+        raise GpuvisError(f"{prototypes}: is no folder; give one of <label>/<image> files")
+    images = Images(prototypes, masks)
+    if add_to:
+        model = load_categorizer(add_to, device)
+        model.add(images)
+    else:
+        build = Categorizer.paper if paper else Categorizer
+        model = build(**settings)
+        model.to(checked_device(device)).fit(images)
+    model.save(output)
+    say(
+        f"Wrote {output}: {counted(len(model.labels), 'prototype')} of "
+        f"{counted(len(model.categories), 'category')}"
+    )
+    _report_lookalikes(model)
+
+
+def _report_lookalikes(model: "Categorizer") -> None:
+    pairs = model.lookalikes()
+    if pairs:
+        say(f"{counted(len(pairs), 'pair')} of prototypes can hardly be told apart:")
+    for pair in pairs[:LOOKALIKES_SHOWN]:
+        first, second = (f"{model.labels[i]} ({model.names[i]})" for i in (pair.first, pair.second))
+        say(f"  {first} and {second}: score {pair.score:.2f}")

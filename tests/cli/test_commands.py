@@ -1,0 +1,177 @@
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import gpuvis as gv
+from gpuvis.cli import console, main
+from gpuvis.datasets import demo_pictures, save_pictures
+
+CATEGORIES = ("cup", "fish", "key")
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("commands")
+    save_pictures(folder / "known", *demo_pictures(categories=CATEGORIES))
+    save_pictures(folder / "asked", *demo_pictures(seed=1, categories=CATEGORIES))
+    gv.Categorizer().fit(folder / "known").save(folder / "m")
+    return folder
+
+
+@pytest.fixture
+def run(prepared, tmp_path, monkeypatch, capsys):
+    """Runs a command beside `known/`, `asked/` and a model `m`; gives status, output and errors."""
+    shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as exit:
+            main(line.split())
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "gpuvis", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"torch", "numpy", "PIL", "matplotlib"}
+    assert all(f"  {name} " in done.stdout for name in ("fit", "categorize", "explain"))
+
+
+def test_version(run):
+    assert run("--version") == (0, f"gpuvis {version('gpuvis')}\n", "")
+
+
+def test_fit_categorize_and_explain(run, device):
+    status, _, said = run(f"fit known -o new/m --device {device}")
+    assert (status, said) == (0, "Wrote new/m: 3 prototypes of 3 categories\n")
+    status, printed, _ = run(f"categorize new/m asked --device {device}")
+    assert status == 0
+    assert tuple(row["label"] for row in csv.DictReader(io.StringIO(printed))) == CATEGORIES
+    assert run(f"explain new/m asked/cup/000.png -o why.png --device {device}")[0] == 0
+    assert Image.open("why.png").convert("L").getextrema()[0] < 100
+
+
+def test_unreadable_files_give_status_1_and_a_summary(run):
+    Path("asked/\x1b[31m.png").touch()
+    Path("asked/notes.txt").touch()
+    Path("list").write_text("known/cup/000.png\ngone.png\n")
+    status, _, said = run("categorize m asked --list list -o out.jsonl")
+    assert status == 1
+    assert "Passed over 1 file" in said and "Could not read 2 files" in said
+    assert "asked/\\x1b[31m.png: the file is empty" in said
+    rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert [row["label"] for row in rows] == [None, *CATEGORIES, "cup", None]
+
+
+def test_fit_settings_reach_the_model(run):
+    assert run("fit known -o m --mirror-counts --size-counts --min-score 0.4")[0] == 0
+    model = gv.load("m")
+    assert (model.mirror, model.rotation, model.size, model.min_score) == (False, True, False, 0.4)
+    assert run("fit known -o m --paper")[0] == 0
+    assert repr(gv.load("m")) == repr(gv.Categorizer.paper().fit("known"))
+
+
+def test_adding_a_lookalike_names_it(run):
+    Path("more").mkdir()
+    shutil.copy("known/cup/000.png", "more/=mug.png")
+    status, _, said = run("fit more --add-to m -o m")
+    assert (status, gv.load("m").categories) == (0, ["=mug", *CATEGORIES])
+    assert "hardly be told apart" in said and "=mug (more/=mug.png)" in said
+    assert ",'=mug," in run("categorize m known/cup")[1]
+
+
+def test_masks_from_a_folder_act_like_alpha(run):
+    wanted = run("categorize m asked")[1]
+    for path in [*Path("known").glob("*/*"), *Path("asked").glob("*/*")]:
+        image, mask = Image.open(path), Path(f"{path.parts[0]}-masks", *path.parts[1:])
+        mask.parent.mkdir(parents=True)
+        image.getchannel("A").save(mask)
+        image.convert("RGB").save(path)
+    assert run("fit known --masks known-masks -o m")[0] == 0
+    got = run("categorize m asked --masks asked-masks")[1]
+    assert [row[:3] for row in csv.reader(io.StringIO(got))] == [
+        row[:3] for row in csv.reader(io.StringIO(wanted))
+    ]
+    assert run("explain m asked/cup/000.png --masks asked-masks")[0] == 0
+
+
+def test_names_that_are_not_utf8(run):
+    Path("known/cup").rename(os.fsdecode(b"known/caf\xe9"))
+    assert run("fit known -o m")[0] == 0
+    assert ",caf\\xe9," in run("categorize m known")[1]
+    assert run(os.fsdecode(b"explain m known/caf\xe9/000.png"))[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit empty -o old.csv", "no prototypes"),
+        ("fit gone -o old.csv", "gone: is no folder"),
+        ("fit blank -o old.csv", "blank/wall.png"),
+        ("fit known --masks empty -o old.csv", "no mask in empty"),
+        ("fit blank --masks small -o old.csv", "the mask is 5 x 5"),
+        ("fit known -o old.csv --device cuda:99", "no CUDA device"),
+        ("fit known -o old.csv --device gpu", "unknown device"),
+        ("fit known -o old.csv --paper --size-counts", "size cannot count"),
+        ("fit known -o old.csv --add-to m --paper", "--add-to"),
+        ("fit known -o empty", "is a folder"),
+        ("fit known -o known/cup/000.png", "is an image"),
+        ("categorize m -o old.csv", "name image files"),
+        ("categorize m gone -o old.csv", "gone: no such file or folder"),
+        ("categorize m empty -o old.csv", "found no images"),
+        ("categorize m --list gone -o old.csv", "gone: No such file"),
+        ("categorize gone asked -o old.csv", "no such model file"),
+        ("categorize old.csv asked -o old.csv", "not a gpuvis model"),
+        ("categorize unfitted asked -o old.csv", "no fitted Categorizer"),
+        ("categorize m asked -o m", "ends in .csv or .jsonl"),
+        ("categorize m asked -o old.csv --into old.csv", "cannot hold links"),
+        ("categorize m asked -o old.csv --propagate --resume", "--propagate"),
+        ("explain m old.csv -o why.png", "not an image"),
+        ("explain m asked/cup/000.png -o old.csv", "old.csv"),
+        ("explain m asked/cup/000.png --label dog", "dog"),
+        ("explain m asked/cup/000.png -o asked/cup/000.png", "the image itself"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, line, cause):
+    for name, side in (("blank", 64), ("small", 5)):
+        Path(name).mkdir()
+        Image.new("L", (side, side), 200).save(f"{name}/wall.png")
+    Path("empty").mkdir()
+    Path("old.csv").write_text("old")
+    gv.Categorizer().save("unfitted")
+
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    before = files()
+    status, printed, said = run(line)
+    assert (status, printed, said.count("\n")) == (2, "", 1)
+    assert said.startswith("error: ") and cause in said
+    assert files() == before
+
+
+def test_a_crash_is_not_taken_for_status_1(run, monkeypatch):
+    monkeypatch.setattr(gv.Categorizer, "fit", lambda *args: 1 / 0)
+    status, _, said = run("fit known")
+    assert status == 2 and "ZeroDivisionError" in said
+
+
+def test_a_log_gets_the_rate_and_the_time_left(monkeypatch, capsys):
+    clock = iter([0, 0, 10, 40])
+    monkeypatch.setattr(console, "monotonic", lambda: next(clock))
+    with console.progress() as report:
+        for done in (100, 200, 500):
+            report(done, 2000)
+    assert capsys.readouterr().err == "500 of 2,000 images, 10.0 a second, 0:02:30 left\n"
