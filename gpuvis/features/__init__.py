@@ -5,6 +5,7 @@ from gpuvis.features.detections import Detection, Detections
 from gpuvis.features.finder import ObjectFinder
 from gpuvis.features.keypoints import Features, Keypoints
 from gpuvis.features.matching import Matches, match_descriptors
+from gpuvis.features.regions import RegionDetector, Regions
 from gpuvis.features.scale_space import Pyramid, ScaleSpace
 from gpuvis.features.sift import SIFT
 from gpuvis.features.words import VisualWords, Words
@@ -18,6 +19,8 @@ __all__ = [
     "Matches",
     "ObjectFinder",
     "Pyramid",
+    "RegionDetector",
+    "Regions",
     "ScaleSpace",
     "VisualWords",
     "Words",

@@ -1,5 +1,6 @@
 """Jogan's hierarchical matching: codebook, grouping, conceptual space, matcher and poses."""
 
+from gpuvis.features.regions import RegionDetector
 from gpuvis.hierarchy.codebook import Codebook
 from gpuvis.hierarchy.grouping import Gestalt
 from gpuvis.hierarchy.hierarchy import Hierarchy
@@ -7,6 +8,7 @@ from gpuvis.hierarchy.matcher import SynchronousMatcher
 from gpuvis.hierarchy.matches import Matches
 from gpuvis.hierarchy.poses import Poses
 from gpuvis.hierarchy.space import ConceptualSpace
+from gpuvis.hierarchy.trace import Trace
 
 __all__ = [
     "Codebook",
@@ -15,5 +17,7 @@ __all__ = [
     "Hierarchy",
     "Matches",
     "Poses",
+    "RegionDetector",
     "SynchronousMatcher",
+    "Trace",
 ]

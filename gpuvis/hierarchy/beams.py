@@ -1,8 +1,9 @@
-"""Choosing the best few of a padded row. An infinite cost marks a filler."""
+"""Choosing the best few of a padded row, in which a cost of `FILLER` or more marks a filler."""
 
 import torch
 from torch import Tensor
 
+FILLER = 1e30  # finite, so that it can be multiplied by a flag
 FEW = 8  # up to this many, repeated minima are faster than topk
 LAST_KEY = torch.iinfo(torch.int32).max
 

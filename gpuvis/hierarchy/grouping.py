@@ -7,15 +7,15 @@ from torch import Tensor
 
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
-from gpuvis.hierarchy.beams import least, pick
-from gpuvis.hierarchy.binding import TINY, Features
+from gpuvis.hierarchy.beams import least
+from gpuvis.hierarchy.binding import H0, TINY
 from gpuvis.learn.points import checked_count
 
 
 class Gestalt(Stage):
     """Groups edge regions by proximity, similarity (the same word) and common fate.
 
-    A region joins its strongest neighbour that agrees with it in all three, and so on up the
+    A region joins the first of its neighbours that agrees with it in all three, and so on up the
     chain. A group has its members' word, their mean position and direction, and their mean radius
     widened by their spread.
 
@@ -23,7 +23,7 @@ class Gestalt(Stage):
         proximity: the greatest distance between neighbours, in mean radii. More merges more.
         angle: the greatest difference between their directions, in radians.
         size_ratio: the greatest ratio of their radii.
-        links: the longest chain from a member to its group's strongest region.
+        links: the longest chain from a member to its group's first region.
     """
 
     def __init__(
@@ -38,27 +38,21 @@ class Gestalt(Stage):
         self.proximity, self.angle, self.size_ratio = proximity, angle, size_ratio
         self.links = checked_count("links", links)
 
-    def forward(self, regions: Features, edge: Tensor) -> tuple[Features, Tensor]:
-        """Groups the regions of Q pictures, which come strongest first.
-
-        Args:
-            regions: N per picture, with their words.
-            edge: (Q, N) bool.
-
-        Returns:
-            The features, each in the place of its strongest region, and (Q, N) each region's.
-        """
+    def forward(self, regions: H0, edge: Tensor) -> H0:
+        """Groups `H0.ungrouped` regions with (Q, N) edge flags. A group takes its first's place."""
         count = edge.shape[1]
         index = torch.arange(count, device=edge.device)
         free = edge & (regions.words >= 0)
         kind = torch.where(free, regions.words, -1 - index).float()
-        apart = self._apart(regions.geometry).add_((kind[:, None] - kind[..., None]).abs_())
+        # Regions of one kind, and those alone, differ by 0.
+        apart = self._apart(regions.planes).add_((kind[:, None] - kind[..., None]).abs_())
         apart.diagonal(dim1=1, dim2=2).zero_()
         leader = group = least(apart.sign_(), 1, 1)[:, 0]
         for _ in range(self.links - 1):
             group = leader.gather(1, group)
-        geometry, members = _merged(regions.geometry, group)
-        return Features(geometry, regions.words.where(members > 0, -1)), group
+        geometry, members = _merged(regions.planes, group)
+        words = regions.words.where(members > 0, -1)
+        return H0(geometry.transpose(0, 1), regions.regions, words, group)
 
     def _apart(self, geometry: Tensor) -> Tensor:
         """(Q, N, N), 0 where two regions may be grouped by their geometry, else positive."""
@@ -66,7 +60,7 @@ class Gestalt(Stage):
         reach = (radius + radius.mT).mul_(self.proximity / 2).square_()
         far = (x - x.mT).square_().add_((y - y.mT).square_()).sub_(reach)
         turned = (-cos * cos.mT).sub_(sin * sin.mT).add_(math.cos(self.angle))
-        size = radius.log()
+        size = radius.contiguous().log()
         unlike = (size - size.mT).abs_().sub_(math.log(self.size_ratio))
         return far.clamp_(min=turned).clamp_(min=unlike).clamp_(min=0)
 

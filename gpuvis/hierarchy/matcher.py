@@ -1,188 +1,253 @@
-"""`SynchronousMatcher`: binding, matching and inhibition, level by level, on both pictures."""
+"""`SynchronousMatcher`: binding, matching and inhibition, level by level, on both pictures.
 
-import math
-from dataclasses import dataclass
+Q pairs of pictures are matched at once. A level holds N prototype features for each, and M places
+per feature for the image features that match it. The children of a candidate have equal
+descriptors already, so above H1 comparing geometry codes compares whole descriptors, exactly.
+"""
 
 import torch
 from torch import Tensor
 
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
-from gpuvis.hierarchy.beams import least, pick
-from gpuvis.hierarchy.binding import Features, bind, relation
+from gpuvis.hierarchy.beams import FILLER, least, pick
+from gpuvis.hierarchy.binding import H0, bind, relation
 from gpuvis.hierarchy.matches import Level
 from gpuvis.hierarchy.space import CODES, ConceptualSpace
 from gpuvis.learn.points import checked_count
 
-INF = math.inf
-BIG = 1e30
-W = dict(s=1.0, l=2.0, a=1.0, inherit=1.0, like=1.0, size=0.0)
+MOST_LEVELS = 12  # a match then has 4,096 leaves
+WORDS = 2**16  # more than a codebook has
+FIELD_SLACK = 1.5  # the image's receptive field is this much wider than the prototype's
+TIE_BREAK = 1e-6  # per place, in log radius and in residual
 
 
 class SynchronousMatcher(Stage):
+    """Builds the same composite features in a prototype and an image, and keeps those that match.
+
+    Args:
+        levels: how often features are bound; the last level is H`levels`.
+        partners: the paper's f, how many features each one is bound with. More finds more.
+        field: the receptive field, a ring: the least, preferred and greatest distance of a partner,
+            in mean radii of the two.
+        image_partners: how many partners an image's H0 feature offers to the prototype's pairs.
+        beam: prototype features that survive inhibition on each level.
+        matches: image features that survive for each of them.
+        growth: a composite's radius, as a share of its span. More reaches the object's size sooner.
+        crowding: the residual that a composite forfeits for each better one of the same first
+            part. More spreads the survivors over the object.
+    """
+
     def __init__(
         self,
         levels: int = 5,
-        partners: int = 4,
-        field: tuple[float, float, float] = (0.6, 1.3, 3.0),
-        image_partners: int = 16,
+        partners: int = 5,
+        field: tuple[float, float, float] = (1.3, 2.6, 6.0),
+        image_partners: int = 8,
         beam: int = 32,
         matches: int = 3,
-        size_ratio: float | None = 1.5,
-        growth: float = 0.425,
+        growth: float = 0.26,
         crowding: float = 0.1,
     ) -> None:
         super().__init__()
-        self.levels = checked_count("levels", levels)
+        if checked_count("levels", levels) > MOST_LEVELS:
+            raise GpuvisError(f"levels is {levels}; use at most {MOST_LEVELS}")
+        if len(field) != 3 or not 0 < field[0] <= field[1] <= field[2]:
+            raise GpuvisError(f"field is {field}; give three positive, ascending distances")
+        if not (growth > 0 and crowding >= 0):
+            raise GpuvisError(f"growth={growth}, crowding={crowding}: use above 0, and 0 or more")
+        self.levels, self.field = int(levels), tuple(field)
         self.partners = checked_count("partners", partners)
         self.image_partners = checked_count("image_partners", image_partners)
         self.beam = checked_count("beam", beam, 2)
         self.matches = checked_count("matches", matches)
-        self.field, self.size_ratio = tuple(field), size_ratio
         self.growth, self.crowding = growth, crowding
 
-    def forward(
-        self, prototype: Features, image: Features, space: ConceptualSpace, prototypes: Tensor
-    ) -> list[Level]:
-        levels: list[Level] = []
-        mine, theirs = prototype.geometry, image.geometry
-        alive = prototype.words >= 0
-        for number in range(1, self.levels + 1):
-            first, second, real = self._pairs(mine, alive, self.partners, ordered=True)
-            attributes, sides = relation(pick(mine, first), pick(mine, second))
-            code = space(attributes, sides, prototypes, number)
-            if levels:
-                left, right, residual = _combinations(levels[-1].residual, first, second)
-            else:
-                wanted = _descriptors(code, prototype.words, first, second)
-                left, right, residual = self._join(wanted, image, space, prototypes)
-            one, other = pick(theirs, left), pick(theirs, right)
-            if not levels and self.size_ratio:
-                ratio = (
-                    (
-                        (one[2] + other[2])
-                        / (pick(mine[2], first) + pick(mine[2], second))[:, None, None]
-                    )
-                    .log_()
-                    .abs_()
-                )
-                residual = (
-                    residual
-                    + W["size"] * ratio.square()
-                    + (ratio > math.log(self.size_ratio)) * BIG
-                )
-            found, found_sides = relation(one, other)
-            differs = space(found, found_sides, prototypes, number).sub_(code[:, None, None]).abs_()
-            error = found.sub_(attributes[:, :, None, None]).square_()
-            residual = residual + (
-                W["s"] * error[0] + W["l"] * error[1] + W["a"] * (error[2] + error[3])
-            )
-            residual = (
-                residual.add_(differs.add_(~real[:, None, None]), alpha=BIG)
-                .clamp_(max=BIG)
-                .flatten(1, 2)
-            )
-            count = (residual < BIG).sum((1, 2))
+    def bytes_per_pair(self, features: int) -> int:
+        """The working memory for one image and one prototype, with this many H0 features each."""
+        widest = max(features, self.beam)
+        candidates = widest * (self.partners * self.matches**2 + self.image_partners)
+        return 100 * candidates + 20 * widest**2
 
-            kept = self._inhibit(residual.amin(1), mine.shape[2])
-            residual = residual.gather(2, kept[:, None].expand(-1, residual.shape[1], -1))
-            best = least(residual, self.matches, 1)
-            flat = best * first.shape[1] + kept[:, None]
-            left, right = (pick(side.expand_as(differs).flatten(1), flat) for side in (left, right))
-            first, second = pick(first, kept), pick(second, kept)
-            mine = bind(pick(mine, first), pick(mine, second), self.growth)
-            theirs = bind(pick(theirs, left), pick(theirs, right), self.growth).flatten(2)
-            residual = residual.gather(1, best)
-            alive = residual[:, 0] < BIG
-            levels.append(
-                Level(
-                    mine,
-                    theirs,
-                    residual,
-                    torch.stack([first, second]),
-                    torch.stack([left, right]).flatten(2),
-                    count,
-                )
-            )
+    def forward(
+        self, prototype: H0, image: H0, space: ConceptualSpace, prototypes: Tensor, shared: int = 1
+    ) -> list[Level]:
+        """Matches Q prototypes with Q images.
+
+        Args:
+            prototypes: (Q,) the rows of `space` that hold their bins.
+            shared: each run of this many images has the same geometry, which is then bound once.
+        """
+        levels: list[Level] = []
+        mine, theirs, alive = prototype.planes, image.planes, prototype.words >= 0
+        for number in range(1, self.levels + 1):
+            children, real = self._pairs(mine, alive, self.partners, in_prototype=True)
+            wanted = relation(*pick(mine, children).unbind(2))
+            code = space(wanted, prototypes, number)
+            if levels:
+                left, right, inherited = _combined(levels[-1].residual, children)
+            else:
+                offers = self._offers(image, space, prototypes, shared)
+                descriptors = _descriptors(code, prototype.words, children)
+                left, right, inherited = _joined(descriptors, *offers, self.matches**2)
+            found = relation(pick(theirs, left), pick(theirs, right))
+            differs = space(found, prototypes, number).ne_(code.where(real, -1)[:, None, None])
+            residual = _residual(wanted, found).add_(inherited).add_(differs, alpha=FILLER)
+            levels.append(self._inhibited(mine, theirs, children, left, right, residual))
+            mine, theirs = levels[-1].prototype.transpose(0, 1), levels[-1].image.transpose(0, 1)
+            alive = levels[-1].residual[:, 0] < FILLER
         return levels
 
-    def bind_alone(self, prototype: Features) -> tuple[Tensor, Tensor]:
-        geometry, alive = prototype.geometry, prototype.words >= 0
-        width = self.partners * geometry.shape[2]
-        seen = geometry.new_zeros(4, len(alive), self.levels, max(width, self.partners * self.beam))
-        reals = torch.zeros_like(seen[0], dtype=torch.bool)
+    def bind_alone(self, prototype: H0) -> tuple[Tensor, Tensor]:
+        """Binds P prototypes with themselves, where every pair matches.
+
+        Returns:
+            (5, P, levels, N) attributes of the pairs, and (P, levels, N) which are no fillers.
+        """
+        geometry, alive = prototype.planes, prototype.words >= 0
+        width = self.partners * max(self.beam, alive.shape[1])
+        attributes = geometry.new_zeros(5, len(alive), self.levels, width)
+        seen = torch.zeros_like(attributes[0], dtype=torch.bool)
         for level in range(self.levels):
-            first, second, real = self._pairs(geometry, alive, self.partners, ordered=True)
-            seen[:, :, level, : real.shape[1]] = relation(
-                pick(geometry, first), pick(geometry, second)
-            )[0]
-            reals[:, level, : real.shape[1]] = real
-            kept = self._inhibit(~real * BIG, geometry.shape[2])
-            geometry = bind(
-                *(pick(geometry, pick(side, kept)) for side in (first, second)), self.growth
-            )
-            alive = pick(real, kept)
-        return seen, reals
+            children, real = self._pairs(geometry, alive, self.partners, in_prototype=True)
+            attributes[:, :, level, : real.shape[1]] = relation(*pick(geometry, children).unbind(2))
+            seen[:, level, : real.shape[1]] = real
+            kept = self._survivors(~real * FILLER, alive.shape[1])
+            geometry, alive = self._bound(geometry, _columns(children, kept)), pick(real, kept)
+        return attributes, seen
 
-    def _pairs(self, geometry: Tensor, alive: Tensor, partners: int, ordered: bool):
+    def _pairs(
+        self, geometry: Tensor, alive: Tensor, partners: int, in_prototype: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Pairs each of (5, Q, N) features with the partners that suit its receptive field best.
+
+        A prototype's pair has the larger feature first. An image's pairs come in any order, since
+        nearly equal sizes may rank the other way there.
+
+        Returns:
+            (Q, 2, partners * N) the first and second features, and (Q, partners * N) which are real.
+        """
         x, y, radius = geometry[:3, :, None]
-        count = alive.shape[1]
-        index = torch.arange(count, device=alive.device)
-        inner, preferred, outer = self.field
-        distance = (
-            (x - x.mT).square_().add_((y - y.mT).square_()).sqrt_().div_(radius + radius.mT).mul_(2)
-        )
-        size = radius.log()
-        unlike = size - size.mT
-        cost = (distance - preferred).abs_().add_(unlike.abs(), alpha=W["like"])
-        ok = alive[:, None] & alive[..., None]
-        if ordered:
-            ok &= (distance >= inner) & (distance <= outer)
-            ok &= (unlike > 0) | ((unlike == 0) & (index[:, None] > index))
-        else:
-            ok &= index[:, None] != index
-        cost.masked_fill_(~ok, BIG)
-        second = least(cost, partners, 1)
-        real = cost.gather(1, second) < BIG
-        return index.expand_as(second).flatten(1), second.flatten(1), real.flatten(1)
+        index = torch.arange(alive.shape[1], device=alive.device)
+        slack = 1 if in_prototype else FIELD_SLACK
+        inner, preferred, outer = self.field[0] / slack, self.field[1], self.field[2] * slack
+        half = radius * 0.5
+        distance = (x - x.mT).square_().add_((y - y.mT).square_()).sqrt_().div_(half + half.mT)
+        size = half.log_().sub_(index * TIE_BREAK)
+        smaller_by = size - size.mT  # the rows are the partners
+        # Positive wherever a rule is broken. Floats are much faster than flags on a CPU.
+        barred = (distance - (inner + outer) / 2).abs_().sub_((outer - inner) / 2)
+        if in_prototype:
+            barred.clamp_(min=-smaller_by)
+        barred.clamp_(min=torch.where(alive, -1.0, 1.0)[..., None])
+        cost = distance.sub_(preferred).abs_().add_(smaller_by.abs_())
+        second = least(cost.add_(barred.gt_(0), alpha=FILLER), partners, 1)
+        real = (cost.gather(1, second) < FILLER) & alive[:, None]
+        return torch.stack([index.expand_as(second), second], 1).flatten(2), real.flatten(1)
 
-    def _join(self, wanted: Tensor, image: Features, space: ConceptualSpace, prototypes: Tensor):
-        first, second, real = self._pairs(
-            image.geometry, image.words >= 0, self.image_partners, ordered=False
-        )
-        code = space(
-            *relation(pick(image.geometry, first), pick(image.geometry, second)), prototypes, 1
-        )
-        offered, order = (
-            _descriptors(code, image.words, first, second).where(real, -1).sort(stable=True)
-        )
-        start = torch.searchsorted(offered, wanted)
-        place = (
-            start[:, None, None]
-            + torch.arange(W.get("join", self.matches**2), device=start.device)[:, None, None]
-        )
-        inside = place < offered.shape[1]
-        place = place.clamp_(max=offered.shape[1] - 1)
-        equal = inside & (pick(offered, place) == wanted[:, None, None])
-        pair = pick(order, place)
-        return pick(first, pair), pick(second, pair), ~equal * BIG
+    def _offers(
+        self, image: H0, space: ConceptualSpace, prototypes: Tensor, shared: int
+    ) -> tuple[Tensor, Tensor]:
+        """The (Q, S) descriptors, -1 for a filler, and (Q, 2, S) children of the image's pairs."""
+        geometry, alive = image.planes[:, ::shared], image.words[::shared] >= 0
+        children, real = self._pairs(geometry, alive, self.image_partners, in_prototype=False)
+        attributes = relation(*pick(geometry, children).unbind(2)).repeat_interleave(shared, 1)
+        children, real = children.repeat_interleave(shared, 0), real.repeat_interleave(shared, 0)
+        descriptors = _descriptors(space(attributes, prototypes, 1), image.words, children)
+        return descriptors.where(real, -1), children
 
-    def _inhibit(self, residual: Tensor, parents: int) -> Tensor:
+    def _inhibited(
+        self,
+        mine: Tensor,
+        theirs: Tensor,
+        children: Tensor,
+        left: Tensor,
+        right: Tensor,
+        residual: Tensor,
+    ) -> Level:
+        """The next level, of the best candidates.
+
+        Args:
+            mine, theirs: (5, Q, ...) the features of this level.
+            children: (Q, 2, S) the prototype's pairs.
+            left, right: the children of the image's candidates; they broadcast to `residual`.
+            residual: (Q, A, B, S) of A * B candidates for each pair.
+        """
+        sides = [side.expand_as(residual).flatten(1, 2) for side in (left, right)]
+        residual = residual.flatten(1, 2)
+        count = residual.clone().lt_(FILLER).sum((1, 2)).long()
+        kept = self._survivors(residual.amin(1), mine.shape[2])
+        residual = _columns(residual, kept)
+        best = least(residual, self.matches, 1)
+        places = torch.add(kept[:, None], best, alpha=children.shape[2]).flatten(1)
+        matched = torch.stack([pick(side.flatten(1), places) for side in sides], 1)
+        children = _columns(children, kept)
+        return Level(
+            prototype=self._bound(mine, children).transpose(0, 1),
+            image=self._bound(theirs, matched).transpose(0, 1),
+            residual=residual.gather(1, best).clamp_(max=FILLER),
+            prototype_children=children,
+            image_children=matched,
+            count=count,
+        )
+
+    def _survivors(self, residual: Tensor, parents: int) -> Tensor:
+        """The (Q, beam) best of pairs with (Q, partners * parents) residuals; see `crowding`."""
         siblings = residual.unflatten(1, (-1, parents))
         order = torch.arange(siblings.shape[1], device=residual.device)[:, None]
-        siblings = siblings + 1e-6 * order
-        rank = (siblings[:, :, None] > siblings[:, None]).sum(2).flatten(1)
-        return least(residual + self.crowding * rank, self.beam, 1)
+        siblings = torch.add(siblings, order, alpha=TIE_BREAK)
+        rank = (siblings[:, None] - siblings[:, :, None]).gt_(0).sum(1).flatten(1)
+        return least(torch.add(residual, rank, alpha=self.crowding), self.beam, 1)
+
+    def _bound(self, geometry: Tensor, children: Tensor) -> Tensor:
+        """The (5, Q, S) composites of (Q, 2, S) pairs of (5, Q, N) features."""
+        first, second = pick(geometry, children).unbind(2)
+        return bind(first, second, self.growth)
 
 
-def _descriptors(code: Tensor, words: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return (pick(words, first) * 2**16 + pick(words, second)) * CODES + code.long()
+def _columns(values: Tensor, index: Tensor) -> Tensor:
+    """The (Q, R, N) columns of (Q, R, S) values at (Q, N) indices."""
+    return values.gather(2, index[:, None].expand(-1, values.shape[1], -1))
 
 
-def _combinations(residual: Tensor, first: Tensor, second: Tensor):
+def _descriptors(code: Tensor, words: Tensor, children: Tensor) -> Tensor:
+    """(Q, S) exact hashes of H1 descriptors: the two words and the geometry code, in one int64."""
+    first, second = pick(words, children).unbind(1)
+    return code.long().add_(first, alpha=WORDS * CODES).add_(second, alpha=CODES)
+
+
+def _joined(wanted: Tensor, offered: Tensor, children: Tensor, most: int) -> tuple[Tensor, ...]:
+    """For each of (Q, S) descriptors, `most` of the image's pairs that have the same.
+
+    Returns:
+        Their left and right children, and a residual that is 0 or `FILLER`, each (Q, most, 1, S).
+    """
+    offered, order = offered.sort(stable=True)
+    steps = torch.arange(most, device=wanted.device)[:, None, None]
+    place = torch.searchsorted(offered, wanted)[:, None, None] + steps
+    beyond = place >= offered.shape[1]
+    place.clamp_(max=offered.shape[1] - 1)
+    unequal = (pick(offered, place) != wanted[:, None, None]) | beyond
+    left, right = pick(_columns(children, order).transpose(0, 1), place)
+    return left, right, unequal.float().mul_(FILLER)
+
+
+def _combined(residual: Tensor, children: Tensor) -> tuple[Tensor, ...]:
+    """For (Q, 2, S) pairs, every match of the first part with every match of the second.
+
+    Returns:
+        (Q, M, 1, S) left and (Q, 1, M, S) right children, and (Q, M, M, S) the worse of their
+        (Q, M, N) residuals.
+    """
     slots, count = residual.shape[1:]
-    offsets = torch.arange(slots, device=residual.device)[:, None] * count
-    left, right = (first[:, None] + offsets)[:, :, None], (second[:, None] + offsets)[:, None]
-    flat = residual.flatten(1)
-    total = pick(flat, left) + pick(flat, right)
-    return left, right, torch.where(total < BIG, total * (W["inherit"] / 2), BIG)
+    starts = torch.arange(0, slots * count, count, device=residual.device)[:, None]
+    matches = children[:, :, None] + starts
+    inherited = pick(residual.flatten(1), matches)
+    worse = torch.maximum(inherited[:, 0, :, None], inherited[:, 1, None])
+    return matches[:, 0, :, None], matches[:, 1, None], worse
+
+
+def _residual(wanted: Tensor, found: Tensor) -> Tensor:
+    """(Q, A, B, S) squared distances of (5, Q, A, B, S) attributes from (5, Q, S) ones."""
+    error = found[:4].sub_(wanted[:4, :, None, None]).square_()
+    return torch.add(*error[:2].add_(error[2:]))

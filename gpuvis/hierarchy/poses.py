@@ -1,25 +1,148 @@
 """`Poses`: the similarity maps that the matches propose, ranked by the features they align.
 
-Points and directions are complex numbers here, so a similarity is p -> turn * p + shift.
+Points and directions are complex numbers here, so that a similarity is p -> turn * p + shift.
+Each picture is measured from the centre of its H0 features, in units of their RMS radius.
 """
 
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, view_as_real
 
 from gpuvis.core.stage import Stage
-from gpuvis.hierarchy.beams import least, pick
-from gpuvis.hierarchy.binding import Features
-from gpuvis.hierarchy.matches import BIG, Matches
+from gpuvis.errors import GpuvisError
+from gpuvis.hierarchy.beams import FILLER, pick
+from gpuvis.hierarchy.binding import H0
+from gpuvis.hierarchy.matches import Matches
+from gpuvis.learn.points import checked_count
 
-GRID = 40
-REACH = 2.2
+CELLS = 40  # along a side of the map of a picture's directions
+REACH = 2.2  # RMS radii from the centre to that map's border
+SPARSE = 0.6  # density of features at which a direction on the map counts half
+CATCH = 3.0  # tolerances within which refinement pairs two features of one direction
+AXIS_WEIGHT = 0.75  # refinement pairs no features whose axes differ by more than 42 degrees
+WEAK = 1e-3  # the least vote of a proposed pose
+
+
+class Poses(Stage):
+    """Turns matches into a few poses of the prototype in the image.
+
+    Every match, on any level, proposes the similarity that maps its prototype feature onto its
+    image feature. A proposal's vote is how well the H0 features of each picture then land on
+    features of the other that have the same axis. The best are refined by least squares.
+
+    Args:
+        count: poses per image and prototype.
+        tolerance: how near a feature must land, in RMS radii. More suits looser categories.
+        apart: how much two poses must differ, as the RMS displacement in RMS radii.
+        probes: features of each picture that test a proposal. More is surer and slower.
+        refinements: rounds of pairing the nearest features and fitting the pose to them.
+    """
+
+    def __init__(
+        self,
+        count: int = 2,
+        tolerance: float = 0.1,
+        apart: float = 0.35,
+        probes: int = 32,
+        refinements: int = 2,
+    ) -> None:
+        super().__init__()
+        if not (tolerance > 0 and apart > 0):
+            raise GpuvisError(f"tolerance={tolerance}, apart={apart}: both must be positive")
+        self.count, self.tolerance, self.apart = checked_count("count", count), tolerance, apart
+        self.probes = checked_count("probes", probes)
+        self.refinements = checked_count("refinements", refinements, 0)
+
+    def forward(self, matches: Matches) -> tuple[Tensor, Tensor]:
+        """The poses of B images with K prototypes each, best first.
+
+        Returns:
+            maps: (B, K, count, 2, 3) from the prototype's pixels to the image's; they reflect
+                where `matches.mirrored` is set.
+            votes: (B, K, count) in 0..1. Where there is no pose the vote is 0, and the map is the
+                identity.
+        """
+        mine, theirs = Cloud.of(matches.prototype), Cloud.of(matches.image)
+        turn, shift, real = _proposals(matches, mine, theirs)
+        back = turn.conj() / _square(turn)
+        support = self._support(mine, theirs, turn, shift)
+        support += self._support(theirs, mine, back, -back * shift)
+        turn, shift, votes = self._best(turn, shift, support.div_(2).clamp_(WEAK, 1).mul_(real))
+        for _ in range(self.refinements):
+            turn, shift = self._refined(mine, theirs, turn, shift)
+
+        turn = turn * (theirs.unit / mine.unit)
+        shift = shift * theirs.unit + theirs.centre - turn * mine.centre
+        first = turn * torch.where(matches.mirrored, -1.0, 1.0).view(-1, 1)
+        maps = view_as_real(torch.stack([first, turn * 1j, shift], 2)).mT
+        maps = maps.where(votes[..., None, None] > 0, torch.eye(2, 3, device=maps.device))
+        return maps.unflatten(0, matches.mirrored.shape), votes.unflatten(0, matches.mirrored.shape)
+
+    def _support(self, source: "Cloud", target: "Cloud", turn: Tensor, shift: Tensor) -> Tensor:
+        """(Q, H) mean agreement, at most 1, of the probes with the target's axes under H poses."""
+        points, axes = source.points[:, : self.probes] / REACH, source.axes[:, : self.probes]
+        one = torch.full_like(points, 1 / REACH)
+        basis = view_as_real(torch.stack([points, points * 1j, one, one * 1j], 1)).flatten(2)
+        landed = torch.cat([view_as_real(turn), view_as_real(shift)], 2) @ basis
+        grid = landed.unflatten(2, (-1, 2))
+        seen = F.grid_sample(target.axis_map(self.tolerance), grid, "nearest", align_corners=True)
+        # The sum of seen * conj(axis), which the pose's rotation is then taken out of.
+        weights = view_as_real(torch.stack([axes.conj(), axes.conj() * 1j], 1))
+        agreement = torch.view_as_complex(torch.add(*(seen @ weights).unbind(1)))
+        probes = source.real[:, : self.probes].sum(1, keepdim=True).clamp_(min=1)
+        return (agreement * turn.conj() / turn).real / probes
+
+    def _best(self, turn: Tensor, shift: Tensor, votes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The (Q, count) poses with the most votes that lie `apart`, of (Q, H)."""
+        chosen, their_votes = [], []
+        for _ in range(self.count):
+            vote, best = votes.max(1, keepdim=True)
+            chosen.append(best)
+            their_votes.append(vote)
+            own = turn.gather(1, best)
+            distance = _square(turn - own) + _square(shift - shift.gather(1, best))
+            votes = votes * (distance > self.apart**2 * _square(own))
+        best = torch.cat(chosen, 1)
+        return turn.gather(1, best), shift.gather(1, best), torch.cat(their_votes, 1)
+
+    def _refined(
+        self, mine: "Cloud", theirs: "Cloud", turn: Tensor, shift: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """(Q, count) poses fitted to the image features nearest to where the prototype's land."""
+        points, reach = mine.points[:, None], CATCH * self.tolerance
+        landed = turn[..., None] * points + shift[..., None]
+        axes = (turn / turn.conj())[..., None] * mine.axes[:, None]
+        places = [
+            torch.cat([view_as_real(at / reach), view_as_real(axis * AXIS_WEIGHT)], -1)
+            for at, axis in ((landed, axes), (theirs.points, theirs.axes))
+        ]
+        distance = torch.cdist(
+            places[0].flatten(1, 2), places[1], compute_mode="use_mm_for_euclid_dist"
+        )
+        distance, nearest = distance.add_(1 - theirs.real[:, None]).min(2)
+        weight = (1 - distance.square_()).clamp_(min=0).view(landed.shape) * mine.real[:, None]
+        # Every point also holds on to its place a little, so a pose with no pairs stays as it is.
+        pull = weight * pick(theirs.points, nearest).view_as(landed) + WEAK * landed
+        total = weight.add_(WEAK).sum(2)
+        centre = (weight * points).sum(2) / total
+        offsets = points - centre[..., None]
+        turn = (offsets.conj() * pull).sum(2) / (weight * _square(offsets)).sum(2).clamp_(min=1e-9)
+        return turn, pull.sum(2) / total - turn * centre
 
 
 @dataclass(frozen=True)
-class _Cloud:
+class Cloud:
+    """The H0 features of Q pictures as complex numbers.
+
+    Attributes:
+        centre, unit: (Q, 1) their mean and RMS radius, in pixels.
+        points: (Q, N) in those units.
+        axes: (Q, N) squared directions, so that dark on bright equals bright on dark; 0 for fillers.
+        real: (Q, N) 1, or 0 for a filler.
+    """
+
     centre: Tensor
     unit: Tensor
     points: Tensor
@@ -27,91 +150,47 @@ class _Cloud:
     real: Tensor
 
     @classmethod
-    def of(cls, features: Features) -> "_Cloud":
-        x, y, _, cos, sin = features.geometry
+    def of(cls, features: H0) -> "Cloud":
+        """The cloud of padded features."""
+        x, y, _, cos, sin = features.planes
         real = (features.words >= 0).float()
-        shares = real / real.sum(1, keepdim=True).clamp(min=1)
-        points = torch.complex(x, y)
+        shares = real / real.sum(1, keepdim=True).clamp_(min=1)
+        points, direction = torch.complex(x, y), torch.complex(cos, sin)
         centre = (points * shares).sum(1, keepdim=True)
-        unit = ((points - centre).abs().square() * shares).sum(1, keepdim=True).sqrt().clamp(min=1)
-        return cls(centre, unit, (points - centre) / unit, torch.complex(cos, sin).square() * real, real)
+        points = points - centre
+        unit = (_square(points) * shares).sum(1, keepdim=True).sqrt_().clamp_(min=1)
+        return cls(centre, unit, points / unit, direction * direction * real, real)
+
+    def axis_map(self, blur: float) -> Tensor:
+        """(Q, 2, CELLS, CELLS) the mean axis of the features near each place, fading with them."""
+        steps = torch.linspace(-REACH, REACH, CELLS, device=self.real.device)[:, None]
+        offsets = steps - view_as_real(self.points).movedim(2, 0).contiguous()[:, :, None]
+        # Products of tinier weights would be slow denormals.
+        across, down = offsets.square_().mul_(-0.5 / blur**2).clamp_(min=-15).exp_()
+        values = torch.stack([self.real, self.axes.real, self.axes.imag], 1)
+        sums = (down[:, None] * values[:, :, None]).flatten(1, 2) @ across.mT
+        sums = sums.unflatten(1, (3, CELLS))
+        return sums[:, 1:] / (sums[:, :1] + SPARSE)
 
 
-def _xy(z):
-    return torch.view_as_real(z)
+def _proposals(matches: Matches, mine: Cloud, theirs: Cloud) -> tuple[Tensor, Tensor, Tensor]:
+    """The (Q, H) turn and shift of every place for a match, and which of those hold one."""
+    slots = min(level.residual.shape[1] for level in matches.levels)
+    real = torch.cat([level.residual[:, :slots] for level in matches.levels], 2) < FILLER
+    source = torch.cat([level.prototype for level in matches.levels], 2)[:, :, None]
+    places = [level.image.unflatten(2, level.residual.shape[1:]) for level in matches.levels]
+    target = torch.cat([level[:, :, :slots] for level in places], 3)
+    ends = []
+    for features, cloud in ((source, mine), (target, theirs)):
+        x, y, radius, cos, sin = features.unbind(1)
+        unit = cloud.unit[..., None]
+        arrow = torch.complex(cos, sin) * (radius / unit)
+        ends.append(((torch.complex(x, y) - cloud.centre[..., None]) / unit, arrow))
+    (start, arrow), (end, image_arrow) = ends
+    turn = (image_arrow / arrow).where(real, 1)
+    return turn.flatten(1), (end - turn * start).flatten(1), real.flatten(1)
 
 
-class Poses(Stage):
-    def __init__(self, count=2, sig=0.12, norm=0.3, n=32, apart=0.35, icp=1, isig=0.3, kap=1.5, lv=(1,2,3,4,5), slots=9, top=2, fw=1., res=0., reg=0., grid=40, exact=False):
-        super().__init__()
-        self.__dict__.update({k: v for k, v in locals().items() if k != 'self'})
-
-    def forward(self, matches: Matches):
-        mine, theirs = _Cloud.of(matches.prototype), _Cloud.of(matches.image)
-        levels = [l for i, l in enumerate(matches.levels, 1) if i in self.lv]
-        p = torch.cat([l.prototype for l in levels], 2)[:, :, None]
-        q = torch.cat([l.image.unflatten(2, l.residual.shape[1:]) for l in levels], 3)[:, :, :self.slots]
-        residual = torch.cat([l.residual for l in levels], 2)[:, :self.slots].flatten(1)
-        real = residual < BIG
-        turn = torch.complex(q[3], q[4]) * torch.complex(p[3], -p[4]) * (q[2] / p[2])
-        shift = torch.complex(q[0], q[1]) - turn * (torch.complex(p[0], p[1]) - mine.centre[..., None])
-        turn = (turn.flatten(1) * (mine.unit / theirs.unit)).where(real, 1)
-        shift = ((shift.flatten(1) - theirs.centre) / theirs.unit).where(real, 0)
-        fields = self._field(mine), self._field(theirs)
-        def score(turn, shift):
-            return (self.fw * self._support(mine, fields[1], turn, shift) + self._support(theirs, fields[0], 1 / turn, -shift / turn)).clamp(min=1e-3)
-        votes = score(turn, shift) * real / (1 + self.res * residual.clamp(max=9))
-        turn, shift, votes = self._best(turn, shift, votes, self.top)
-        for _ in range(self.icp):
-            turn, shift = self._refined(mine, theirs, turn, shift)
-        if self.top > self.count:
-            turn, shift, votes = self._best(turn, shift, score(turn, shift) * (votes > 0), self.count)
-        turn = turn * (theirs.unit / mine.unit)
-        shift = shift * theirs.unit + theirs.centre - turn * mine.centre
-        sign = torch.where(matches.mirrored.flatten(), -1.0, 1.0)[:, None]
-        a, b = turn.real, turn.imag
-        maps = torch.stack([a * sign, -b, shift.real, b * sign, a, shift.imag], 2)
-        return maps.view(*matches.mirrored.shape, self.count, 2, 3), votes.view(*matches.mirrored.shape, self.count)
-
-    def _best(self, turn, shift, votes, count):
-        found = []
-        for _ in range(count):
-            vote, best = votes.max(1, keepdim=True)
-            t, s = turn.gather(1, best), shift.gather(1, best)
-            found.append((t, s, vote))
-            votes = votes * (_xy(turn - t).square().sum(2) + _xy(shift - s).square().sum(2) > self.apart**2 * t.abs().square())
-        return tuple(torch.cat(c, 1) for c in zip(*found))
-
-    def _field(self, cloud):
-        steps = torch.linspace(-REACH, REACH, self.grid, device=cloud.real.device)[:, None]
-        across, down = (((steps - v[:, None]) / self.sig).square_().clamp_(max=30).mul_(-0.5).exp_() for v in (cloud.points.real.contiguous(), cloud.points.imag.contiguous()))
-        values = torch.stack([cloud.real, cloud.axes.real, cloud.axes.imag], 1)
-        sums = ((down[:, None] * values[:, :, None]).flatten(1, 2) @ across.mT).unflatten(1, (3, self.grid))
-        return sums[:, 1:] / (sums[:, :1] + self.norm)
-
-    def _support(self, cloud, field, turn, shift):
-        points, axes = cloud.points[:, :self.n], cloud.axes[:, :self.n]
-        one = torch.ones_like(points)
-        basis = _xy(torch.stack([points, 1j * points, one, 1j * one], 1) / REACH).flatten(2)
-        grid = (torch.cat([_xy(turn), _xy(shift)], 2) @ basis).unflatten(2, (-1, 2))
-        seen = F.grid_sample(field, grid, mode="nearest", align_corners=True)
-        s = (_xy(axes).mT @ seen.flatten(1, 2).mT).unflatten(2, (2, -1))
-        agreement = torch.complex(s[:, 0, 0] + s[:, 1, 1], s[:, 0, 1] - s[:, 1, 0])
-        return (agreement * (turn.conj() / turn)).real / cloud.real[:, :self.n].sum(1, keepdim=True).clamp(min=1)
-
-    def _refined(self, mine, theirs, turn, shift):
-        y = turn[..., None] * mine.points[:, None] + shift[..., None]
-        ax = (turn / turn.conj())[..., None] * mine.axes[:, None]
-        sig = self.isig * turn.abs()[..., None]
-        d = _xy(y[..., None] - theirs.points[:, None, None]).square().sum(-1) / sig[..., None] ** 2 + (self.kap / 2) ** 2 * _xy(ax[..., None] - theirs.axes[:, None, None]).square().sum(-1) + 9 * (1 - theirs.real[:, None, None])
-        m, j = (1 - d).clamp(min=0).max(3)
-        target = pick(theirs.points, j)
-        if self.exact: m = m ** self.exact
-        m = m * mine.real[:, None]
-        target = y + (target - y) * (m / (m + self.reg + 1e-6))[...]
-        m = m + self.reg + 1e-6
-        m = m / m.sum(2, keepdim=True)
-        pm, ym = (m * mine.points[:, None]).sum(2), (m * target).sum(2)
-        pc = mine.points[:, None] - pm[..., None]
-        turn = (m * pc.conj() * target).sum(2) / (m * pc.abs().square()).sum(2).clamp(min=1e-3)
-        return turn, ym - turn * pm
+def _square(numbers: Tensor) -> Tensor:
+    """The squared moduli of complex numbers."""
+    return numbers.real * numbers.real + numbers.imag * numbers.imag

@@ -10,6 +10,7 @@ from gpuvis.errors import GpuvisError
 from gpuvis.core.stage import Stage
 
 BINS = 32  # per attribute, at most; values beyond fall into the outermost
+TYPICAL = (math.log(2), math.log(3), math.pi / 2)  # centres of fixed bins: s, l, angles
 CODES = 4 * BINS**4  # distinct geometry codes; float32 holds them exactly
 
 
@@ -36,9 +37,9 @@ class ConceptualSpace(Stage):
     def __init__(
         self,
         learned: bool = True,
-        deviations: tuple[float, float, float] = (4.0, 3.0, 1.5),
+        deviations: tuple[float, float, float] = (6.0, 5.0, 1.5),
         widths: tuple[float, float, float] = (0.5, 0.5, math.pi / 4),
-        narrowest: float = 0.5,
+        narrowest: float = 1.0,
     ) -> None:
         super().__init__()
         if (len(deviations), len(widths)) != (3, 3) or not min(*deviations, *widths, narrowest) > 0:
@@ -56,13 +57,14 @@ class ConceptualSpace(Stage):
         return self.add(attributes, real)
 
     def add(self, attributes: Tensor, real: Tensor) -> Self:
-        """Learns from the (4, P, levels, N) attributes of pairs, where (P, levels, N) is `real`."""
+        """Learns from the (5, P, levels, N) attributes of pairs, where (P, levels, N) is `real`."""
         widths, deviations, typical = (
             attributes.new_tensor([*three, three[-1]])
-            for three in (self.widths, self.deviations, (math.log(2), math.log(2), math.pi / 2))
+            for three in (self.widths, self.deviations, TYPICAL)
         )
         centres, steps = (row.expand(*real.shape[:2], 4) for row in (typical, widths))
         if self.learned:
+            attributes = attributes[:4]
             shares = real.double() / real.sum(2, keepdim=True).clamp(min=1)
             mean = (attributes * shares).sum(3)
             deviation = ((attributes - mean[..., None]).square() * shares).sum(3).sqrt()
@@ -73,11 +75,11 @@ class ConceptualSpace(Stage):
         self.append(centres=centres, steps=steps)
         return self
 
-    def forward(self, attributes: Tensor, sides: Tensor, prototypes: Tensor, level: int) -> Tensor:
+    def forward(self, attributes: Tensor, prototypes: Tensor, level: int) -> Tensor:
         """The geometry codes of pairs: whole numbers below `CODES`, in float32.
 
         Args:
-            attributes, sides: (4, Q, ...) and (2, Q, ...), as `relation` gives them.
+            attributes: (5, Q, ...) as `relation` gives them.
             prototypes: (Q,) whose bins to use.
             level: 1 for pairs of H0 features.
 
@@ -85,12 +87,12 @@ class ConceptualSpace(Stage):
             (Q, ...).
         """
         self.require_fitted()
-        shape = (4, -1, *[1] * (attributes.ndim - 2))
+        shape = (4, len(prototypes), *[1] * (attributes.ndim - 2))
         centres, steps = (
-            t[prototypes, level - 1].T.reshape(shape) for t in (self.centres, self.steps)
+            fitted[:, level - 1].T.index_select(1, prototypes).view(shape)
+            for fitted in (self.centres, self.steps)
         )
-        bins = (attributes - centres).div_(steps).add_((BINS + 1) / 2).floor_().clamp_(0, BINS - 1)
-        code = torch.add(sides[0], sides[1], alpha=2).add_(3).mul_(0.5)
-        for index, attribute in enumerate(bins):
-            code.add_(attribute, alpha=4 * BINS**index)
-        return code
+        bins = (attributes[:4] - centres).div_(steps).add_((BINS + 1) / 2)
+        bins = bins.floor_().clamp_(0, BINS - 1)
+        bins = torch.add(bins[:2], bins[2:], alpha=BINS)
+        return bins[0].add_(bins[1], alpha=BINS**2).add_(attributes[4], alpha=BINS**4)
