@@ -5,7 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -20,6 +20,7 @@ from gpuvis.io.decode import Picture
 from gpuvis.io.find import Found
 from gpuvis.io.model_file import checksum
 from gpuvis.io.tables import Row
+from gpuvis.io.threads import decoding_pool
 
 COLUMNS = ("path", "label", "score", "runner_up", "margin", "prototype", "model", "stamp", "error")
 CPU_BATCH = 128  # images decoded ahead, and categorized in one call
@@ -71,7 +72,7 @@ class RowMaker:
 
     def _decoded(self, files: Iterable[Found]) -> Generator[list[Decoded], None, None]:
         waiting: deque[Future[Decoded]] = deque()
-        pool = ThreadPoolExecutor(torch.get_num_threads())
+        pool = decoding_pool()
         try:
             for file in files:
                 waiting.append(pool.submit(self._read, file))
