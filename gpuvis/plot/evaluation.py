@@ -1,0 +1,73 @@
+"""Figures of an evaluation: the confusion matrix, and the paper's Figure 7."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import ceil
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gpuvis.plot.figure import new_figure
+
+OWN, RIVAL, OTHERS = "#1f63b5", "#d4590b", "#b9c0c9"
+PANEL_COLUMNS = 4
+LABEL_LETTERS = 20  # longer labels are cut, so that they leave room for the figure
+
+
+def plot_confusion(confusion: Mapping[str, Counter[str | None]], most: int) -> Figure:
+    """Rows of true categories by the labels they got: the `most` with the most errors."""
+    by_errors = sorted(confusion, key=lambda c: confusion[c][c] - confusion[c].total())
+    rows = sorted(by_errors[:most])
+    given = sum((confusion[row] for row in rows), Counter[str | None]())
+    columns = [*rows, *[label for label, _ in given.most_common() if label not in rows][:most]]
+    counts = np.array([[confusion[row][column] for column in columns] for row in rows])
+    shares = counts / [[confusion[row].total()] for row in rows]
+    cell = 0.48 if len(columns) <= 12 else 0.26  # inches
+    figure = new_figure(1.8 + cell * max(3, len(columns)), 1.5 + cell * max(3, len(rows)))
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        ink = "white" if shares[row, column] > 0.55 else "black"
+        text = str(counts[row, column])
+        axes.text(column, row, text, color=ink, ha="center", va="center", size=4 + 11 * cell)
+    names = [_short(label or "(no label)") for label in columns]
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(columns)), names, parse_math=False, **slanted)
+    axes.set_yticks(range(len(rows)), names[: len(rows)], parse_math=False)
+    part = f" (the {most} with the most errors)" if len(rows) < len(confusion) else ""
+    axes.set(xlabel="label given", ylabel="true category" + part)
+    return figure
+
+
+def plot_match_counts(categories: Sequence[str], mean: np.ndarray) -> Figure:
+    """A panel per prototype of (C prototypes, C categories, levels) mean numbers of matches."""
+    columns = min(PANEL_COLUMNS, len(categories))
+    rows = ceil(len(categories) / columns)
+    figure = new_figure(2.6 * columns, 2.2 * rows)
+    for own, lines in enumerate(mean):
+        axes = figure.add_subplot(rows, columns, own + 1)
+        _draw_levels(axes, categories, lines, own)
+        axes.set_ylabel("" if own % columns else "mean matches")
+    return figure
+
+
+def _draw_levels(axes: Axes, categories: Sequence[str], lines: np.ndarray, own: int) -> None:
+    """Draws (C, levels) counts, and names the own category and the strongest other."""
+    levels = [f"H{level + 1}" for level in range(lines.shape[1])]
+    axes.plot(levels, lines.T, color=OTHERS, linewidth=0.8)
+    rivals = [index for index in np.argsort(-lines[:, -1]) if index != own]
+    named = list(zip([own, *rivals], (OWN, RIVAL), strict=False))
+    handles = [axes.plot(levels, lines[i], ".-", color=colour)[0] for i, colour in named]
+    legend = axes.legend(handles, ["?"] * len(named), fontsize=8, frameon=False, handlelength=1)
+    for text, (index, _) in zip(legend.get_texts(), named, strict=True):
+        text.set(text=f"{_short(categories[index])}: {lines[index, -1]:.1f}", parse_math=False)
+    axes.set_title(_short(categories[own]), fontsize=10, parse_math=False)
+    axes.set_ylim(bottom=0)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _short(label: str) -> str:
+    text = "".join(letter if letter.isprintable() else "?" for letter in label)
+    return text if len(text) <= LABEL_LETTERS else f"{text[:9]}…{text[10 - LABEL_LETTERS :]}"

@@ -1,0 +1,199 @@
+import csv
+import json
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from matplotlib.text import Text
+from PIL import Image
+
+import gpuvis as gv
+from gpuvis.datasets import ETH80, demo_picture, demo_pictures, labelled_samples, save_pictures
+from gpuvis.evaluation import Settings, reading
+
+CATEGORIES = ["car", "key", "pear"]
+ODD_LABEL = "<b>&$x$"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_pictures(
+        tmp_path_factory.mktemp("labelled"), *demo_pictures(4, categories=CATEGORIES)
+    )
+
+
+@pytest.fixture(scope="module")
+def messy_report(folder, tmp_path_factory):
+    """Of a folder with an odd label, a wrongly filed image, a copy and a damaged file."""
+    messy = shutil.copytree(folder, tmp_path_factory.mktemp("messy") / "data")
+    (messy / "key").rename(messy / ODD_LABEL)
+    Image.fromarray(demo_picture("car", 99)).save(messy / "pear" / "<i>car.png")
+    shutil.copy(messy / "car" / "000.png", messy / "car" / "again.png")
+    (messy / "car" / "broken.png").write_bytes(b"no picture")
+    return gv.evaluate(gv.Categorizer(), messy, trials=2)
+
+
+def test_decisions_are_those_of_fitting_each_object_in_turn(folder, device):
+    model, seen = gv.Categorizer().to(device), []
+    report = gv.evaluate(model, folder, baseline=False, progress=lambda *step: seen.append(step))
+    assert not model.fitted
+    files, expected = np.reshape(sorted(folder.glob("*/*")), (3, 4)), []
+    for turn in range(4):
+        queries = np.roll(files, -turn, 1)[:, 1:].ravel().tolist()
+        result = model.fit(files[:, turn].tolist(), CATEGORIES)(queries)
+        expected += zip(queries, result.labels, result.score.tolist(), strict=True)
+    assert [(d.sample.source, d.predicted) for d in report.decisions] == [e[:2] for e in expected]
+    assert report.numpy()["score"] == pytest.approx([e[2] for e in expected], abs=1e-3)
+    assert report.accuracy == np.mean([path.parent.name == label for path, label, _ in expected])
+    assert seen == sorted(seen, key=lambda step: step[0])
+    assert seen[-1] == (60, 60)
+
+
+def test_a_rival_score_is_the_score_without_that_category(folder):
+    report = gv.evaluate(gv.Categorizer(), folder, trials=1, baseline=False)
+    cars = [decision for decision in report.decisions if decision.sample.label == "car"]
+    model = gv.Categorizer().fit([folder / "key/004.png", folder / "pear/008.png"], CATEGORIES[1:])
+    scores = model([decision.sample.source for decision in cars]).score.tolist()
+    assert [decision.rival for decision in cars] == pytest.approx(scores, abs=0.02)
+    assert report.auroc > 0.9
+
+
+def test_copies_and_damaged_files_take_no_part(messy_report):
+    assert [(skipped.name, skipped.unreadable) for skipped in messy_report.skipped] == [
+        ("car/again.png", False),
+        ("car/broken.png", True),
+    ]
+    assert len(messy_report.decisions) == 2 * 10
+
+
+def test_the_wrongly_filed_image_is_the_worst_error_once(messy_report):
+    names = [mistake.decision.sample.name for mistake in messy_report.mistakes]
+    assert names[0] == "pear/<i>car.png"
+    assert len(names) == len(set(names))
+    assert messy_report.confusion["pear"]["car"] == 2
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def test_the_saved_page_stands_alone_and_keeps_labels_as_text(messy_report, tmp_path):
+    page = Page(messy_report.save(tmp_path).read_text("utf-8"))
+    assert ODD_LABEL in page.texts
+    assert f"{messy_report.accuracy:.1%}" in page.texts
+    assert not {"i", "script", "link"} & set(page.tags)
+    assert all(link.startswith(("data:image/", "#")) for link in page.links)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics == messy_report.metrics()
+    assert (metrics["settings"]["trials"], metrics["settings"]["seed"]) == (2, 0)
+    assert 1 / 3 < metrics["baseline_accuracy"] <= 1
+    with (tmp_path / "decisions.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert np.mean([row["label"] == row["predicted"] for row in rows]) == metrics["accuracy"]
+
+
+def test_figures_keep_labels_as_text(messy_report):
+    for figure in (messy_report.plot(), messy_report.matches.plot()):
+        texts = [text for text in figure.findobj(Text) if ODD_LABEL in text.get_text()]
+        assert texts
+        assert not any(text.get_parse_math() for text in texts)
+
+
+def test_a_fitted_model_is_never_asked_about_its_prototypes(folder, tmp_path):
+    for label, file in (("car", "car/001.png"), ("key", "key/006.png")):
+        shutil.copy(folder / file, tmp_path / f"{label}.png")
+    model = gv.Categorizer().fit(tmp_path)
+    report = gv.evaluate(model, folder, turn=True)
+    assert [skipped.name for skipped in report.skipped] == ["car/001.png", "key/006.png"]
+    metrics = report.metrics()
+    assert (metrics["decisions"], metrics["strangers"], metrics["accuracy"]) == (6, 4, 1)
+    pears = model(folder / "pear", min_score=report.min_score)
+    assert pears.labels == [None] * 4
+    with pytest.raises(gv.GpuvisError, match="every image shows a prototype"):
+        gv.evaluate(model, tmp_path)
+    with pytest.raises(gv.GpuvisError, match="none of the model's labels"):
+        gv.evaluate(model, *demo_pictures(categories=["cup"]))
+
+
+def test_other_views_of_a_prototypes_object_are_left_out_too(data):
+    model = gv.Categorizer().fit([data / "eth80/cow1/cow1-090-000.jpg"], ["cow"])
+    dataset = ETH80(data / "eth80", "090-045")
+    dataset.samples = [sample for sample in dataset.samples if sample.label == "cow"]
+    report = gv.evaluate(model, dataset, baseline=False)
+    assert [skipped.name for skipped in report.skipped] == ["cow1/cow1-090-045.jpg"]
+    assert report.auroc is None
+
+
+def test_the_papers_experiment_counts_matches_as_the_model_does(folder):
+    report = gv.evaluate(gv.Categorizer.paper(), folder, protocol="paper", trials=1, baseline=False)
+    files = {label: sorted((folder / label).iterdir()) for label in CATEGORIES}
+    model = gv.Categorizer.paper().fit(
+        [files[label][0] for label in CATEGORIES],
+        CATEGORIES,
+        codebook_images={label: files[label][1:3] for label in CATEGORIES},
+    )
+    counts = model([files[label][3] for label in CATEGORIES]).counts.numpy()
+    np.testing.assert_array_equal(report.matches.mean, counts.transpose(1, 0, 2))
+    for column, exemplars in enumerate(report.matches.exemplars):
+        assert [e.count for e in exemplars] == sorted(counts[:, column, -1], reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "decisions"),
+    [
+        ({"protocol": "leave-one-out", "trials": 2}, 12),
+        ({"prototypes": 2, "trials": 1, "tabletop": True, "change_prototypes": True}, 6),
+        ({"trials": 1, "propagate": True}, 9),
+    ],
+)
+def test_other_protocols(folder, settings, decisions):
+    report = gv.evaluate(gv.Categorizer(), folder, baseline=False, **settings)
+    assert len(report.records()) == decisions
+    assert report.accuracy > 0.8
+    assert report.matches.mean.shape == (3, 3, 5)
+    assert report.matches.mean.min() >= 0
+
+
+def test_changes_depend_on_the_seed_and_reach_only_the_queries(folder):
+    samples = labelled_samples(folder)[:2]
+    reader = reading.Reader(gv.Categorizer(), Settings(clutter=folder))
+    assert [len(picture.pixels) for picture in reader.prototypes(samples)] == [4, 4]
+    assert [len(picture.pixels) for picture in reader.queries(samples)] == [3, 3]
+    first, again, other = (
+        reading.Changer(Settings(turn=True, seed=s))(samples[0]) for s in (0, 0, 1)
+    )
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_unmasking_a_large_picture_shows_its_background():
+    pixels = np.full((900, 900, 4), 200, np.uint8)
+    pixels[..., 3] = np.pad(np.full((100, 100), 255), 400)
+    changed = reading.Changer(Settings(unmask=True))(labelled_samples([pixels], ["a"])[0])
+    assert changed.shape[2] == 3
+    assert (changed == 200).all()
+
+
+def test_a_change_that_needs_masks_says_so():
+    pictures, labels = demo_pictures(2, categories=CATEGORIES[:2], surface=True)
+    with pytest.raises(gv.GpuvisError, match="no mask, which occlude needs"):
+        gv.evaluate(gv.Categorizer(), pictures, labels, occlude=True, baseline=False)
+
+
+def test_the_reader_keeps_no_more_than_its_budget(folder, monkeypatch):
+    monkeypatch.setattr(reading, "KEPT_BYTES", 1)
+    reader = reading.Reader(gv.Categorizer(), Settings())
+    for sample in labelled_samples(folder):
+        reader.read(sample)
+    assert len(reader.kept) == 1
