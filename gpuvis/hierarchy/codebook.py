@@ -90,7 +90,7 @@ class Codebook(Stage):
 
     def plot(self, prototype: int = 0) -> "Figure":
         """The filters of one prototype."""
-        from gpuvis.plot.hierarchy import plot_codebook
+        from gpuvis.plot.learn import plot_filters
 
         self.require_fitted()
-        return plot_codebook(self.components[prototype])
+        return plot_filters(self.components[prototype].flatten(1))

@@ -18,7 +18,7 @@ from gpuvis.hierarchy.grouping import Gestalt
 from gpuvis.hierarchy.matcher import SynchronousMatcher
 from gpuvis.hierarchy.matches import Level, Matches
 from gpuvis.hierarchy.space import ConceptualSpace
-from gpuvis.hierarchy.trace import Parts
+from gpuvis.hierarchy.trace import Parts, Trace
 from gpuvis.io.pixels import as_float, checked_pixels
 
 # A pass launches over a thousand small operations, so its chunks may outgrow a CPU's cache.
@@ -111,11 +111,39 @@ class Hierarchy(Stage):
             mirrored: (B, K) bool, where to try the prototype's mirror image.
             batch_size: images per chunk, in place of what suits the memory.
         """
+        return self._matches(self.matcher, canvases, candidates, mirrored, batch_size)
+
+    def trace(self, canvas: Tensor, prototype: int, mirrored: bool = False) -> Trace:
+        """Matches one (1 or 3, H, W) canvas with one prototype, to be looked at.
+
+        The beams are wide, so it finds more, and reaches higher levels, than `forward` does.
+        """
+        tried, flags = (torch.tensor([[value]], device="cpu") for value in (prototype, mirrored))
+        return self._matches(self.matcher.widened(), canvas[None], tried, flags, None).pair(0)
+
+    def features(self, prototype: int = 0) -> Parts:
+        """The H0 features of one prototype."""
+        self.require_fitted()
+        row = range(len(self.words))[prototype]
+        rows = slice(row, row + 1)
+        padded = self._grouped(self.geometry[rows], self.words[rows], self.edges[rows])
+        return Parts.of(padded.to("cpu"), torch.zeros(1, dtype=torch.bool, device="cpu"))[0]
+
+    def _matches(
+        self,
+        matcher: SynchronousMatcher,
+        canvases: Tensor,
+        candidates: Tensor | None,
+        mirrored: Tensor | None,
+        batch_size: int | None,
+    ) -> Matches:
         self.require_fitted()
         regions = self._detect(canvases, batch_size)
         candidates, mirrored = self._checked(len(regions), candidates, mirrored)
         blocks = [
-            self._match(regions.take(rows), candidates[rows, columns], mirrored[rows, columns])
+            self._match(
+                matcher, regions.take(rows), candidates[rows, columns], mirrored[rows, columns]
+            )
             for rows, columns in self._blocks(*candidates.shape, batch_size)
         ]
         prototypes, images, levels = zip(*blocks, strict=True)
@@ -126,14 +154,6 @@ class Hierarchy(Stage):
             H0.cat(images),
             tuple(Level.cat(parts) for parts in zip(*levels, strict=True)),
         )
-
-    def features(self, prototype: int = 0) -> Parts:
-        """The H0 features of one prototype."""
-        self.require_fitted()
-        row = range(len(self.words))[prototype]
-        rows = slice(row, row + 1)
-        padded = self._grouped(self.geometry[rows], self.words[rows], self.edges[rows])
-        return Parts.of(padded.to("cpu"), torch.zeros(1, dtype=torch.bool, device="cpu"))[0]
 
     def _detect(self, canvases: Tensor, batch_size: int | None = None) -> Regions:
         shape = tuple(getattr(canvases, "shape", ()))
@@ -222,7 +242,7 @@ class Hierarchy(Stage):
                 yield slice(row, row + rows), slice(column, column + pairs)
 
     def _match(
-        self, regions: Regions, candidates: Tensor, mirrored: Tensor
+        self, matcher: SynchronousMatcher, regions: Regions, candidates: Tensor, mirrored: Tensor
     ) -> tuple[H0, H0, list[Level]]:
         each, flat = candidates.shape[1], candidates.flatten()
         image = self._grouped(
@@ -234,7 +254,7 @@ class Hierarchy(Stage):
         prototype = self._grouped(geometry, self.words[flat], self.edges[flat])
         # Groups depend on the words, and so on the prototype; ungrouped regions do not.
         shared = each if self.grouping is None else 1
-        return prototype, image, self.matcher(prototype, image, self.space, flat, shared)
+        return prototype, image, matcher(prototype, image, self.space, flat, shared)
 
     def _words(self, regions: Regions, candidates: Tensor, mirrored: Tensor | None) -> Tensor:
         """(B * K, N) words; -1 for a filler."""

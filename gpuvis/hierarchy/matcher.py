@@ -5,6 +5,9 @@ per feature for the image features that match it. The children of a candidate ha
 descriptors already, so above H1 comparing geometry codes compares whole descriptors, exactly.
 """
 
+from copy import copy
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -19,6 +22,7 @@ from gpuvis.learn.points import checked_count
 MOST_LEVELS = 12  # a match then has 4,096 leaves
 WORDS = 2**16  # more than a codebook has
 FIELD_SLACK = 1.5  # the image's receptive field is this much wider than the prototype's
+WIDE = {"partners": 12, "image_partners": 32, "beam": 256, "matches": 4}
 TIE_BREAK = 1e-6  # per place, in log radius and in residual
 
 
@@ -45,8 +49,8 @@ class SynchronousMatcher(Stage):
         field: tuple[float, float, float] = (1.3, 2.6, 6.0),
         image_partners: int = 8,
         beam: int = 32,
-        matches: int = 3,
-        growth: float = 0.26,
+        matches: int = 2,
+        growth: float = 0.28,
         crowding: float = 0.1,
     ) -> None:
         super().__init__()
@@ -68,6 +72,13 @@ class SynchronousMatcher(Stage):
         widest = max(features, self.beam)
         candidates = widest * (self.partners * self.matches**2 + self.image_partners)
         return 100 * candidates + 20 * widest**2
+
+    def widened(self) -> Self:
+        """A copy whose beams are at least `WIDE`: too slow for a batch, right for one pair."""
+        wide = copy(self)
+        for name, least_width in WIDE.items():
+            setattr(wide, name, max(getattr(self, name), least_width))
+        return wide
 
     def forward(
         self, prototype: H0, image: H0, space: ConceptualSpace, prototypes: Tensor, shared: int = 1

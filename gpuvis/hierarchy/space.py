@@ -37,7 +37,7 @@ class ConceptualSpace(Stage):
     def __init__(
         self,
         learned: bool = True,
-        deviations: tuple[float, float, float] = (6.0, 5.0, 1.5),
+        deviations: tuple[float, float, float] = (8.0, 8.0, 1.5),
         widths: tuple[float, float, float] = (0.5, 0.5, math.pi / 4),
         narrowest: float = 1.0,
     ) -> None:
