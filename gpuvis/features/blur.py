@@ -14,18 +14,23 @@ from torch import Tensor
 from gpuvis.core.device import full_precision, upload
 
 LANES = 16  # float32 values in the widest CPU vector
-TRUNCATE = 3.5  # kernel radius, in sigmas
+SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
+TRUNCATE = 3.2  # kernel radius, in sigmas
 
 
 def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
     """Blurs (..., H, W) float32 images by `sigma` pixels. The border pixels repeat outwards.
 
     Returns:
-        (..., H, W), a view whose rows are not contiguous with each other.
+        (..., H, W), perhaps a view whose rows are not contiguous with each other.
     """
     if sigma <= 0 or not images.numel():
         return images
     height, width = images.shape[-2:]
+    if max(height, width) <= SMALL_SIDE:
+        return _matrix(sigma, height, images.device).T @ (
+            images @ _matrix(sigma, width, images.device)
+        )
     down, across = _kernels(sigma, images.device)
     radius = down.shape[2] // 2
     blocks = math.ceil((width + 2 * radius) / LANES)
@@ -37,7 +42,8 @@ def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
         lanes = padded.reshape(count, -1, blocks, LANES).permute(0, 3, 1, 2)
         lanes = F.conv2d(lanes, down, groups=LANES).permute(0, 2, 3, 1)
         # All rows end to end: what spills over from the next row lands in the margin.
-        lanes = F.conv2d(lanes.reshape(count, 1, -1, LANES).permute(0, 3, 1, 2), across)
+        halves = lanes.reshape(count, 1, -1, LANES // 2).permute(0, 3, 1, 2)
+        lanes = F.conv2d(halves, across, stride=(1, 2))
     rows = lanes.permute(0, 2, 3, 1)[:, 0, : height * blocks]
     return rows.reshape(*images.shape[:-1], blocks * LANES)[..., :width]
 
@@ -45,11 +51,25 @@ def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
 @lru_cache(maxsize=128)
 @torch.inference_mode(False)
 def _kernels(sigma: float, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The (LANES, 1, K, 1) depthwise kernel down, and the (LANES, LANES, 1, T) band across."""
+    """The (LANES, 1, K, 1) depthwise kernel down, and the (LANES, LANES / 2, 1, T) across."""
+    taps = _taps(sigma)
+    half = LANES // 2  # half blocks in, whole blocks out: the band then has fewer zeros
+    span = half * math.ceil((LANES + len(taps) - 1) / half)
+    band = torch.stack([F.pad(taps, (lane, span - len(taps) - lane)) for lane in range(LANES)])
+    across = band.view(LANES, 1, -1, half).permute(0, 3, 1, 2)
+    return upload(taps.view(1, 1, -1, 1).repeat(LANES, 1, 1, 1), device), upload(across, device)
+
+
+@lru_cache(maxsize=512)
+@torch.inference_mode(False)
+def _matrix(sigma: float, size: int, device: torch.device) -> Tensor:
+    """(size, size): row i is the blur of an impulse at i."""
+    taps = _taps(sigma)
+    impulses = F.pad(torch.eye(size, device="cpu"), (len(taps) // 2,) * 2, mode="replicate")
+    return upload(impulses.unfold(1, len(taps), 1) @ taps, device)
+
+
+def _taps(sigma: float) -> Tensor:
     radius = max(1, round(TRUNCATE * sigma))
     offsets = torch.arange(-radius, radius + 1, dtype=torch.float64, device="cpu")
-    taps = (-0.5 * (offsets / sigma) ** 2).softmax(0).float()
-    span = LANES * math.ceil((LANES + 2 * radius) / LANES)
-    band = torch.stack([F.pad(taps, (lane, span - len(taps) - lane)) for lane in range(LANES)])
-    across = band.view(LANES, 1, -1, LANES).permute(0, 3, 1, 2)
-    return upload(taps.view(1, 1, -1, 1).repeat(LANES, 1, 1, 1), device), upload(across, device)
+    return (-0.5 * (offsets / sigma) ** 2).softmax(0).float()

@@ -15,7 +15,8 @@ CELLS = 4  # along a side
 DIRECTIONS = 8
 LENGTH = CELLS * CELLS * DIRECTIONS
 PATCH_RADIUS = 7.5  # sigmas; the outer cells fade out beyond the region
-PATCH_SIZE = 15  # samples along a side
+PATCH_SIZE = 13  # samples along a side
+SAMPLE_BYTES = 128  # of working memory per sample of a patch
 CLIP = 0.2  # of the descriptor's length, so that no strong edge dominates
 
 
@@ -29,7 +30,7 @@ def sift_descriptors(patches: Tensor, root: bool = True) -> Tensor:
     Returns:
         (N, 128) by cell row, cell column and direction: of length 1, or 0 for a flat patch.
     """
-    parts = chunks(len(patches), 256 * patches.shape[-1] ** 2, patches.device)
+    parts = chunks(len(patches), SAMPLE_BYTES * patches.shape[-1] ** 2, patches.device)
     histograms = torch.cat([_histograms(patches[part]) for part in parts])
     histograms.clamp_(max=CLIP * histograms.norm(dim=1, keepdim=True))
     if root:
@@ -38,22 +39,40 @@ def sift_descriptors(patches: Tensor, root: bool = True) -> Tensor:
 
 
 def _histograms(patches: Tensor) -> Tensor:
-    directions, cells = _weights(patches.shape[-1], patches.device)
-    along = directions @ gradients(patches).flatten(1)
-    # A gradient is the sum of two vectors along the directions on either side of it. The length
-    # of each is the smaller projection onto its own neighbours, which needs no arc tangent.
-    shares = torch.minimum(along[:-2], along[2:]).relu_()
-    pooled = shares.view(DIRECTIONS, len(patches), len(cells)) @ cells
-    return pooled.permute(1, 2, 0).flatten(1)
+    """(N, 128) each gradient split between the two directions beside it, and summed by cell.
+
+    A gradient (x, y) is a diagonal vector of length sqrt(2) min(|x|, |y|), plus a rest along an
+    axis. All eight lengths are linear in eight cheap terms, so the terms are summed in their place.
+    """
+    gradient = gradients(patches)
+    terms = gradient.new_empty(DIRECTIONS, *gradient.shape[1:])
+    terms[:2] = gradient
+    torch.abs(gradient, out=terms[2:4])
+    least = torch.minimum(terms[2], terms[3], out=terms[4])
+    torch.copysign(least, gradient, out=terms[5:7])
+    torch.copysign(least, gradient[0] * gradient[1], out=terms[7])
+    cells, lengths = _weights(patches.shape[-1], patches.device)
+    return ((terms @ cells).flatten(1).T @ lengths).view(len(patches), LENGTH).relu_()
 
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def _weights(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """(10, 2) the directions with one more at each end, and (M, 16) each gradient's cell shares."""
-    angles = torch.arange(-1, DIRECTIONS + 1, device=device) * (-math.tau / DIRECTIONS)
+    """(M, 16) each gradient's share in each cell, and (8, 8) each term's in each direction."""
     region = REGION_RADIUS / PATCH_RADIUS
     in_cells = gradient_points(size, device) * (CELLS / 2 / region) + (CELLS - 1) / 2
     x, y = (1 - (in_cells[..., None] - torch.arange(CELLS, device=device)).abs()).relu()
     cells = (y[:, :, None] * x[:, None]).flatten(1) * gradient_window(size, region, device)[:, None]
-    return torch.stack([angles.cos(), angles.sin()], 1), cells
+    d = math.sqrt(0.5)
+    lengths = [
+        # x, y, |x|, |y|, then the smaller of those: plain, and with the sign of x, of y and of xy
+        [1, 0, 1, 0, -1, -1, 0, 0],  # right
+        [0, 0, 0, 0, d, d, -d, -d],
+        [0, -1, 0, 1, -1, 0, 1, 0],  # up
+        [0, 0, 0, 0, d, -d, -d, d],
+        [-1, 0, 1, 0, -1, 1, 0, 0],  # left
+        [0, 0, 0, 0, d, -d, d, -d],
+        [0, 1, 0, 1, -1, 0, -1, 0],  # down
+        [0, 0, 0, 0, d, d, d, d],
+    ]
+    return cells, torch.tensor(lengths, device=device).T / 2

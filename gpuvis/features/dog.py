@@ -1,16 +1,18 @@
 """SIFT's detector: isolated extrema of the DoG, refined to a fraction of a pixel and a level."""
 
-import numpy as np
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, product
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.core.device import chunks, upload
-from gpuvis.features.extrema import hessian, neighbourhood_max, on_edge
+from gpuvis.features.extrema import hessian, on_edge
 from gpuvis.features.keypoints import Keypoints
-from gpuvis.features.scale_space import Octave, Pyramid
+from gpuvis.features.scale_space import Pyramid
 
-BAND_BYTES = 32  # of working memory per value of the pyramid
+BAND_BYTES = 20  # of working memory per value of the pyramid
 EARLY_SHARE = 0.8  # of the contrast, which an extremum needs before it is refined
 MAX_SHIFT = 1.5  # pixels or levels; a fit that moves further is not trusted
 FALSE_SLANT = 0.7  # a round DoG peak has this times dx * dy / height as its mixed derivative
@@ -24,64 +26,84 @@ def dog_keypoints(pyramid: Pyramid, contrast: float, edge_ratio: float) -> tuple
         contrast: the least |DoG|.
         edge_ratio: the most that one principal curvature may exceed the other.
     """
-    found = [_extrema(octave, EARLY_SHARE * contrast) for octave in pyramid.octaves]
-    gaussians, places, owner = (torch.cat(column, -1) for column in zip(*found, strict=True))
-    cubes = gaussians[9:] - gaussians[:-9]
+    octave, (owner, level, row, column) = _extrema(pyramid, EARLY_SHARE * contrast)
+    cubes = _cubes(pyramid, octave, owner, level, row, column)
     cubes *= cubes[13].sign()
     shift, response, curvatures = _fit_peaks(cubes.view(3, 3, 3, len(owner)))
     # Of neighbours that tie, the first is the extremum.
     keep = (cubes[13] > cubes[:13].amax(0)) & ~on_edge(*curvatures, edge_ratio)
     keep &= (response >= contrast) & (shift.abs().amax(0) <= MAX_SHIFT)
 
-    first, position, step = pyramid.octaves[0], places[:3] + shift, places[3]
-    sigma = first.sigmas[0] / first.step * step * (first.sigmas[1] / first.sigmas[0]) ** position[2]
+    facts = [(o.step, o.sigmas[0], math.log(o.sigmas[1] / o.sigmas[0])) for o in pyramid.octaves]
+    step, sigma, growth = _look_up(facts, octave)
+    position = torch.stack([column, row, level]) + (shift + 1)
+    sigma = sigma * (growth * position[2]).exp()
     axes = sigma[:, None, None] * torch.eye(2, device=sigma.device)
     rows = keep.nonzero()[:, 0]
     return Keypoints((position[:2] * step).T, axes, response).take(rows), owner[rows]
 
 
-def _extrema(octave: Octave, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Lists an octave's extrema.
+def _extrema(pyramid: Pyramid, threshold: float) -> tuple[Tensor, list[Tensor]]:
+    """Lists where |DoG| reaches the threshold and is no less than at any of its 26 neighbours.
 
     Returns:
-        (36, N) the 4 x 3 x 3 Gaussians around each, by level, row and column; (4, N) its column,
-        row and level, and the octave's step; (N,) its image.
+        (N,) octaves, and the (N,) image, level, row and column of each one's first neighbour.
     """
-    gaussians = octave.gaussians
-    peaks = _peak_mask(gaussians, threshold)
-    corner = _unravelled(peaks.view(-1).nonzero()[:, 0], peaks.shape)
-    owner, level, row, column = corner
-    # One flat index_select is several times faster than indexing four dimensions.
-    strides = gaussians.stride()
-    span = 1 + sum((size - 1) * apart for size, apart in zip(gaussians.shape, strides, strict=True))
-    start = sum(index * apart for index, apart in zip(corner, strides, strict=True))
-    around = [s * strides[1] + y * strides[2] + x for s, y, x in np.ndindex(4, 3, 3)]
-    index = upload(torch.tensor(around, device="cpu"), gaussians.device)[:, None] + start
-    values = gaussians.as_strided((span,), (1,)).index_select(0, index.view(-1))
-    places = F.pad(torch.stack([column, row, level]) + 1.0, (0, 0, 0, 1), value=octave.step)
-    return values.view_as(index), places, owner
+    sizes = (octave.gaussians.shape for octave in pyramid.octaves)
+    shapes = [(b, depth - 3, max(0, h - 2), w) for b, depth, h, w in sizes]
+    starts = list(accumulate(map(math.prod, shapes), initial=0))
+    # One mask for all octaves, so that the rest of the work is done once.
+    mask = pyramid.atlas.new_zeros(starts[-1] // 8 + 1, 8, dtype=torch.bool)
+    for own, shape, span in zip(pyramid.octaves, shapes, pairwise(starts), strict=True):
+        _mark_extrema(own.gaussians, threshold, mask.view(-1)[slice(*span)].view(shape))
+    # Few flags are set, and a search through eight at a time is seven times as fast.
+    group = mask.view(torch.int64).view(-1).nonzero()[:, 0]
+    hit, flag = mask.index_select(0, group).nonzero().T
+    index = 8 * group[hit] + flag
+
+    octave = sum((index >= start for start in starts[1:-1]), torch.zeros_like(index))
+    facts = [(start, *shape[1:]) for start, shape in zip(starts, shapes, strict=False)]
+    start, *lengths = _look_up(facts, octave)
+    place = [index - start]
+    for length in reversed(lengths):
+        place[:1] = place[0] // length, place[0] % length
+    return octave, place
 
 
-def _peak_mask(gaussians: Tensor, threshold: float) -> Tensor:
-    """(B, L - 3, h - 2, w - 2): where |DoG| reaches the threshold and all its 26 neighbours."""
+def _mark_extrema(gaussians: Tensor, threshold: float, mask: Tensor) -> None:
+    """Fills the (B, L - 3, h - 2, w) mask of an octave's (B, L, h, w) Gaussians."""
     count, depth, height, width = gaussians.shape
-    shape = (count, depth - 3, max(0, height - 2), max(0, width - 2))
-    peaks = gaussians.new_empty(shape, dtype=torch.bool)
-    for band in chunks(shape[2], BAND_BYTES * count * depth * width, gaussians.device):
-        strength = gaussians[:, :, band.start : band.stop + 2].diff(dim=1).abs_()
+    row_bytes = BAND_BYTES * depth * width
+    parts = chunks(count, row_bytes * height, mask.device)
+    for part, band in product(parts, chunks(mask.shape[2], row_bytes, mask.device)):
+        # As one long row: short rows leave much to the scalar ends of vectorized loops.
+        strength = gaussians[part, :, band.start : band.stop + 2].diff(dim=1).abs_().flatten(2)
         middle = strength[:, 1:-1]
         highest = torch.maximum(strength[:, :-2], strength[:, 2:]).clamp_(min=middle)
-        highest = neighbourhood_max(highest).clamp_(min=threshold)
-        torch.eq(highest, middle[..., 1:-1, 1:-1], out=peaks[:, :, band])
-    return peaks
+        for apart in (width, width, 1, 1):
+            highest = torch.maximum(highest[..., :-apart], highest[..., apart:])
+        highest.clamp_(min=threshold).eq_(middle[..., width + 1 : -width - 1])
+        mask[part, :, band].flatten(2)[..., :-2] = highest
+    mask[..., -2:] = False  # these neighbourhoods wrap around
 
 
-def _unravelled(index: Tensor, shape: torch.Size) -> list[Tensor]:
-    """As `torch.unravel_index`, without its upload of the shape."""
-    parts = [index]
-    for size in shape[:0:-1]:
-        parts[:1] = parts[0] // size, parts[0] % size
-    return parts
+def _cubes(
+    pyramid: Pyramid, octave: Tensor, owner: Tensor, level: Tensor, row: Tensor, column: Tensor
+) -> Tensor:
+    """(27, N) DoG values from each place on, by level, row and column."""
+    atlas, steps = pyramid.atlas, torch.arange(4, device=octave.device)
+    facts = [(o.gaussians.storage_offset(), o.gaussians.stride(1)) for o in pyramid.octaves]
+    origin, level_stride = _look_up(facts, octave)
+    first = origin + owner * atlas.stride(0) + row * atlas.stride(2) + column
+    square = steps[:3, None] * atlas.stride(2) + steps[:3]
+    index = (first + (level + steps[:, None]) * level_stride)[:, None] + square.view(9, 1)
+    # One flat index_select is several times faster than indexing four dimensions.
+    return atlas.view(-1).index_select(0, index.view(-1)).view_as(index).diff(dim=0).flatten(0, 1)
+
+
+def _look_up(facts: Sequence[Sequence[float]], octave: Tensor) -> Tensor:
+    """(K, N) from K facts about each octave, those of (N,) octaves."""
+    return upload(torch.tensor(facts, device="cpu"), octave.device).index_select(0, octave).T
 
 
 def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:

@@ -1,10 +1,10 @@
 """`ScaleSpace`: the Gaussian pyramid, its differences (DoG), and patches sampled from it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,7 +14,9 @@ from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.blur import gaussian_blur
+from gpuvis.features.memory import recycled_empty
 from gpuvis.features.patches import patch_points
+from gpuvis.learn.points import checked_count
 
 CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have
 SMALLEST_SIDE = 12  # pixels; a smaller octave is built only on request
@@ -125,6 +127,7 @@ class ScaleSpace(Stage):
         levels: steps of scale per octave. More finds more extrema, and takes longer.
         sigma: the blur at an octave's start, in its own pixels.
         upsample: start with an octave of twice the resolution, at four times the cost.
+        skipped_levels: how many of the finest levels to leave out, which are the dearest.
     """
 
     def __init__(
@@ -133,16 +136,19 @@ class ScaleSpace(Stage):
         levels: int = 3,
         sigma: float = 1.6,
         upsample: bool = False,
+        skipped_levels: int = 0,
     ) -> None:
         super().__init__()
-        if levels < 1 or (octaves is not None and octaves < 1):
-            raise GpuvisError(f"octaves={octaves}, levels={levels}: use 1 or more of each")
+        self.octaves = None if octaves is None else checked_count("octaves", octaves)
+        self.levels, self.sigma, self.upsample = checked_count("levels", levels), sigma, upsample
+        self.skipped_levels = checked_count("skipped_levels", skipped_levels, 0)
+        if skipped_levels >= levels:
+            raise GpuvisError(f"skipped_levels is {skipped_levels}; use fewer than {levels}")
         if not sigma >= CAMERA_SIGMA * (1 + upsample):
             raise GpuvisError(
-                f"sigma={sigma} is less than the blur that an image comes with; "
+                f"sigma is {sigma}, less than the blur that an image comes with; "
                 f"use {CAMERA_SIGMA * (1 + upsample)} or more"
             )
-        self.octaves, self.levels, self.sigma, self.upsample = octaves, levels, sigma, upsample
 
     def forward(self, grey: Tensor) -> Pyramid:
         """The pyramid of (B, 1, H, W) float32 images."""
@@ -153,28 +159,30 @@ class ScaleSpace(Stage):
         pyramid = self._empty_pyramid(*image.shape)
         for octave in pyramid.octaves:
             for level, sigma in zip(octave.gaussians.unbind(1), octave.sigmas, strict=True):
-                missing = math.sqrt(max(0, sigma**2 - blur**2)) / octave.step
-                image, blur = level.copy_(gaussian_blur(image, missing)), sigma
+                added = math.sqrt(sigma**2 - blur**2) / octave.step
+                image, blur = level.copy_(gaussian_blur(image, added)), sigma
+            # The level of twice the first blur starts the next octave, and needs no more.
             image, blur = octave.gaussians[:, -3, ::2, ::2], octave.sigmas[-3]
         return pyramid
 
     def _empty_pyramid(self, count: int, height: int, width: int) -> Pyramid:
         total = self.octaves or 1 + max(0, int(math.log2(min(height, width) / SMALLEST_SIDE)))
-        depth = self.levels + 3
-        boxes = _layout(total, depth, height, width)
-        rows = max(top + depth * h for _, top, _, h in boxes)
-        columns = max(left + w for left, _, w, _ in boxes)
-        # Zeros, since sampling at a level's border touches its neighbours with a weight near 0.
-        atlas = _zeros((count, 1, rows, columns), self.device)
+        levels = [range(0 if o else self.skipped_levels, self.levels + 3) for o in range(total)]
+        boxes = _layout(map(len, levels), height, width)
+        rows, columns = (max(box[axis].stop for box in boxes) for axis in (0, 1))
+        atlas = recycled_empty((count, 1, rows, columns), self.device)
+        # Sampling at a level's border touches the gaps, with a weight near 0: they must be finite.
+        atlas[:, :, boxes[0][0].stop :], atlas[..., width:] = 0, 0
         octaves, places = [], []
-        for o, (left, top, w, h) in enumerate(boxes):
+        for o, (own, (down, across)) in enumerate(zip(levels, boxes, strict=True)):
             step = 2.0 ** (o - self.upsample)
-            sigmas = tuple(self.sigma * step * 2 ** (i / self.levels) for i in range(depth))
-            gaussians = atlas[:, 0, top : top + depth * h, left : left + w].unflatten(1, (depth, h))
+            sigmas = tuple(self.sigma * step * 2 ** (level / self.levels) for level in own)
+            gaussians = atlas[:, 0, down, across].unflatten(1, (len(own), -1))
             octaves.append(Octave(gaussians, sigmas, step))
+            h, w = gaussians.shape[2:]
             # Neighbouring octaves share three blurs; each is sampled from one of them.
-            for i in range(1 if o else 0, depth - (2 if o < total - 1 else 0)):
-                x, y = left + 0.5, top + i * h + 0.5
+            for i in range(1 if o else 0, len(own) - (2 if o < total - 1 else 0)):
+                x, y = across.start + 0.5, down.start + i * h + 0.5
                 places.append((sigmas[i], 1 / step, 1 / step, x, y, x + w - 1, y + h - 1))
         table = torch.tensor(places, dtype=torch.float32, device="cpu")
         table[:, 1::2] *= 2 / columns
@@ -183,21 +191,14 @@ class ScaleSpace(Stage):
         return Pyramid(tuple(octaves), atlas, upload(table, self.device))
 
 
-def _layout(octaves: int, depth: int, height: int, width: int) -> list[tuple[int, int, int, int]]:
-    """Each octave's left and top in the atlas, and the width and height of its `depth` levels.
+def _layout(depths: Iterable[int], height: int, width: int) -> list[tuple[slice, slice]]:
+    """The rows and columns in the atlas of octaves with so many levels.
 
     Levels go one below the other. So do octaves, but that the third starts beside the second.
     """
     boxes, left, top = [], 0, 0
-    for octave in range(octaves):
-        boxes.append((left, top, width, height))
+    for octave, depth in enumerate(depths):
+        boxes.append((slice(top, top + depth * height), slice(left, left + width)))
         left, top = (width, top) if octave == 1 else (left, top + depth * height)
         height, width = (height + 1) // 2, (width + 1) // 2
     return boxes
-
-
-def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """NumPy asks Linux for huge pages. Without them, page faults cost as much as the blurs."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.zeros(shape, np.float32))
-    return torch.zeros(shape, device=device)

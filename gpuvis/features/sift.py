@@ -22,13 +22,15 @@ from gpuvis.learn.points import checked_count
 
 # Lowe doubles the image and starts at 1.6. Half that blur at the image's own resolution covers
 # the same scales with a quarter of the pixels, and matches as well.
-BASE_SIGMA = 0.9
+BASE_SIGMA = 0.8
 ORIENTATION_RADIUS = 4.5  # sigmas
-ORIENTATION_SIZE = 11  # samples along a side
+ORIENTATION_SIZE = 10  # samples along a side
 ORIENTATION_SHARE = 0.8  # of the highest peak, from which another makes a keypoint of its own
 PATCH_BLUR = 0.7  # of the sample spacing; interpolation and differences add the rest
-CPU_BYTES_PER_PIXEL = 20  # of one level's blur, which is what has to stay in the cache
-CUDA_BYTES_PER_PIXEL = 250  # of everything
+# Working memory, which sizes the batches. A CPU overflows its cache on purpose: the small octaves
+# gain more from a large batch than the first one loses.
+CPU_BYTES_PER_PIXEL = 8
+CUDA_BYTES_PER_PIXEL = 250
 
 # From a pyramid and its batch to keypoints and their (N,) ascending images in the batch.
 Locator = Callable[[Pyramid, ImageBatch], tuple[Keypoints, Tensor]]
@@ -70,7 +72,7 @@ class SIFT(Stage):
         self.affine, self.root, self.contrast, self.edge_ratio = affine, root, contrast, edge_ratio
         self.max_side = checked_count("max_side", max_side)
         self.patch_size = None if patch_size is None else checked_count("patch_size", patch_size, 2)
-        self.scale_space = scale_space or ScaleSpace(sigma=BASE_SIGMA)
+        self.scale_space = scale_space or ScaleSpace(sigma=BASE_SIGMA, skipped_levels=1)
 
     def forward(
         self, images: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
@@ -141,15 +143,17 @@ class SIFT(Stage):
         parts = ((batch.index, features) for batch, features in stream)
         return gathered(parts, self.no_features())
 
-    @torch.no_grad()
     def _extract(self, images: Images, locate: Locator, batch_size: int | None) -> Stream:
         each = CUDA_BYTES_PER_PIXEL if self._anchor.is_cuda else CPU_BYTES_PER_PIXEL
         for batch in images.batches(
             self.device, bytes_per_pixel=each, batch_size=batch_size, max_side=self.max_side
         ):
-            yield batch, self._features(batch, locate)
+            found, owner = self._features(batch, locate)
+            # Copies, since tensors from inference mode cannot be changed or trained on.
+            yield batch, Ragged(found.map(torch.clone), owner.clone(), len(batch))
 
-    def _features(self, batch: ImageBatch, locate: Locator) -> Ragged[Features]:
+    @torch.inference_mode()
+    def _features(self, batch: ImageBatch, locate: Locator) -> tuple[Features, Tensor]:
         pyramid = self.scale_space(batch.grey())
         points, owner = locate(pyramid, batch)
         if self.patch_size:
@@ -158,7 +162,7 @@ class SIFT(Stage):
             patches = _sample(pyramid, points, owner, PATCH_RADIUS, PATCH_SIZE)
             values = sift_descriptors(patches, self.root)
         features = Features(points.xy, points.axes, points.response, values)
-        return Ragged(features.transformed(batch.to_original()[owner]), owner, len(batch))
+        return features.transformed(batch.to_original()[owner]), owner
 
     def _detect(self, pyramid: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
         found = dog_keypoints(pyramid, self.contrast / self.scale_space.levels, self.edge_ratio)

@@ -85,5 +85,5 @@ def test_edge_test_tells_ridges_and_saddles_from_blobs():
 
 
 def test_bad_settings_are_refused():
-    with pytest.raises(GpuvisError, match="levels=0"):
+    with pytest.raises(GpuvisError, match="levels is 0"):
         ScaleSpace(levels=0)
