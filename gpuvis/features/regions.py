@@ -140,7 +140,8 @@ class RegionDetector(Stage):
         pool = POOL * self.max_regions
         peaks = torch.cat([*found, pyramid.atlas.new_zeros(5, len(grey), pool)], 2)
         peaks = _highest(peaks, peaks[0], pool)
-        strength, x, y, sigma, edge = _highest(peaks, self._distinctness(peaks), self.max_regions)
+        rank = self._distinctness(peaks) if self.evenness else peaks[0]
+        strength, x, y, sigma, edge = _highest(peaks, rank, self.max_regions)
         xy = torch.stack([x, y], -1)
         radius, angle, patches = self._described(pyramid, xy, sigma.clamp_(min=FLAT))
         return Regions(xy, radius, angle, edge > 0, strength, patches)

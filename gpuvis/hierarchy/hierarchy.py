@@ -62,17 +62,22 @@ class Hierarchy(Stage):
 
     @classmethod
     def paper(cls, **stages: Any) -> Self:
-        """The paper's steps, with beams wide enough to decide by the count. `stages` replace some."""
-        scales = ScaleSpace(octaves=4, levels=2, sigma=1.0)
-        written = {
+        """The paper's steps, with beams wide enough to decide by count. `stages` replace some."""
+        written: dict[str, Any] = {
             "regions": RegionDetector(
-                scales, "extrema", spacing=1.0, contrast=0.01, max_regions=128, patch_size=9
+                ScaleSpace(octaves=4, levels=2, sigma=0.9),
+                peaks="extrema",
+                spacing=1.0,
+                contrast=0.01,
+                max_regions=320,
+                evenness=0.0,
+                patch_size=9,
             ),
             "codebook": Codebook(signed=False),
             "grouping": Gestalt(),
             "space": ConceptualSpace(deviations=(4.0, 4.0, 1.5)),
             "matcher": SynchronousMatcher(
-                field=(1.0, 2.0, 5.0), image_partners=24, beam=128, matches=4, growth=0.33
+                partners=4, image_partners=24, beam=256, matches=4, growth=0.26, crowding=0.05
             ),
         }
         return cls(**(written | stages))
@@ -144,7 +149,7 @@ class Hierarchy(Stage):
             self._match(
                 matcher, regions.take(rows), candidates[rows, columns], mirrored[rows, columns]
             )
-            for rows, columns in self._blocks(*candidates.shape, batch_size)
+            for rows, columns in self._blocks(len(regions), candidates.shape[1], batch_size)
         ]
         prototypes, images, levels = zip(*blocks, strict=True)
         return Matches(
@@ -234,7 +239,7 @@ class Hierarchy(Stage):
     def _blocks(
         self, images: int, each: int, batch_size: int | None
     ) -> Iterator[tuple[slice, slice]]:
-        """Slices of the (B, K) pairs, in row order: whole rows, or parts of a row that is too long."""
+        """Slices of the (B, K) pairs, in row order: whole rows, or parts of a long one."""
         pairs = self._chunk_size(self.matcher.bytes_per_pair(self.words.shape[1]))
         rows = (batch_size or pairs // each) if each <= pairs else 1
         for row in range(0, images, rows):

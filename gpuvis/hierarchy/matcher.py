@@ -5,6 +5,7 @@ per feature for the image features that match it. The children of a candidate ha
 descriptors already, so above H1 comparing geometry codes compares whole descriptors, exactly.
 """
 
+import math
 from copy import copy
 from typing import Self
 
@@ -91,6 +92,7 @@ class SynchronousMatcher(Stage):
         """
         levels: list[Level] = []
         mine, theirs, alive = prototype.planes, image.planes, prototype.words >= 0
+        nearest, furthest = map(math.log1p, self._ring(in_prototype=False))  # as the attribute l
         for number in range(1, self.levels + 1):
             children, real = self._pairs(mine, alive, self.partners, in_prototype=True)
             wanted = relation(*pick(mine, children).unbind(2))
@@ -103,6 +105,7 @@ class SynchronousMatcher(Stage):
                 left, right, inherited = _joined(descriptors, *offers, self.matches**2)
             found = relation(pick(theirs, left), pick(theirs, right))
             differs = space(found, prototypes, number).ne_(code.where(real, -1)[:, None, None])
+            differs += found[1].clamp(nearest, furthest).ne_(found[1])
             residual = _residual(wanted, found).add_(inherited).add_(differs, alpha=FILLER)
             levels.append(self._inhibited(mine, theirs, children, left, right, residual))
             mine, theirs = levels[-1].prototype.transpose(0, 1), levels[-1].image.transpose(0, 1)
@@ -127,6 +130,11 @@ class SynchronousMatcher(Stage):
             geometry, alive = self._bound(geometry, _columns(children, kept)), pick(real, kept)
         return attributes, seen
 
+    def _ring(self, in_prototype: bool) -> tuple[float, float]:
+        """The least and greatest distance in a receptive field, in mean radii."""
+        slack = 1 if in_prototype else FIELD_SLACK
+        return self.field[0] / slack, self.field[2] * slack
+
     def _pairs(
         self, geometry: Tensor, alive: Tensor, partners: int, in_prototype: bool
     ) -> tuple[Tensor, Tensor]:
@@ -136,12 +144,11 @@ class SynchronousMatcher(Stage):
         nearly equal sizes may rank the other way there.
 
         Returns:
-            (Q, 2, partners * N) the first and second features, and (Q, partners * N) which are real.
+            (Q, 2, partners * N) first and second features, and (Q, partners * N) which are real.
         """
         x, y, radius = geometry[:3, :, None]
         index = torch.arange(alive.shape[1], device=alive.device)
-        slack = 1 if in_prototype else FIELD_SLACK
-        inner, preferred, outer = self.field[0] / slack, self.field[1], self.field[2] * slack
+        inner, outer = self._ring(in_prototype)
         half = radius * 0.5
         distance = (x - x.mT).square_().add_((y - y.mT).square_()).sqrt_().div_(half + half.mT)
         size = half.log_().sub_(index * TIE_BREAK)
@@ -151,7 +158,7 @@ class SynchronousMatcher(Stage):
         if in_prototype:
             barred.clamp_(min=-smaller_by)
         barred.clamp_(min=torch.where(alive, -1.0, 1.0)[..., None])
-        cost = distance.sub_(preferred).abs_().add_(smaller_by.abs_())
+        cost = distance.sub_(self.field[1]).abs_().add_(smaller_by.abs_())
         second = least(cost.add_(barred.gt_(0), alpha=FILLER), partners, 1)
         real = (cost.gather(1, second) < FILLER) & alive[:, None]
         return torch.stack([index.expand_as(second), second], 1).flatten(2), real.flatten(1)

@@ -12,7 +12,7 @@ from torch import Tensor, view_as_real
 
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
-from gpuvis.hierarchy.beams import FILLER, pick
+from gpuvis.hierarchy.beams import FILLER, least, pick
 from gpuvis.hierarchy.binding import H0
 from gpuvis.hierarchy.matches import Matches
 from gpuvis.learn.points import checked_count
@@ -114,15 +114,14 @@ class Poses(Stage):
         points, reach = mine.points[:, None], CATCH * self.tolerance
         landed = turn[..., None] * points + shift[..., None]
         axes = (turn / turn.conj())[..., None] * mine.axes[:, None]
-        places = [
-            torch.cat([view_as_real(at / reach), view_as_real(axis * AXIS_WEIGHT)], -1)
-            for at, axis in ((landed, axes), (theirs.points, theirs.axes))
-        ]
-        distance = torch.cdist(
-            places[0].flatten(1, 2), places[1], compute_mode="use_mm_for_euclid_dist"
+        asked, offered = (
+            torch.cat([view_as_real(at / reach), view_as_real(axis * AXIS_WEIGHT)], 2)
+            for at, axis in ((landed.flatten(1), axes.flatten(1)), (theirs.points, theirs.axes))
         )
-        distance, nearest = distance.add_(1 - theirs.real[:, None]).min(2)
-        weight = (1 - distance.square_()).clamp_(min=0).view(landed.shape) * mine.real[:, None]
+        distance = torch.cdist(offered, asked).add_(1 - theirs.real[..., None])
+        nearest = least(distance, 1, 1)
+        weight = (1 - distance.gather(1, nearest).square_()).clamp_(min=0).view(landed.shape)
+        weight *= mine.real[:, None]
         # Every point also holds on to its place a little, so a pose with no pairs stays as it is.
         pull = weight * pick(theirs.points, nearest).view_as(landed) + WEAK * landed
         total = weight.add_(WEAK).sum(2)
@@ -139,7 +138,7 @@ class Cloud:
     Attributes:
         centre, unit: (Q, 1) their mean and RMS radius, in pixels.
         points: (Q, N) in those units.
-        axes: (Q, N) squared directions, so that dark on bright equals bright on dark; 0 for fillers.
+        axes: (Q, N) squared directions, so dark on bright equals bright on dark; 0 for fillers.
         real: (Q, N) 1, or 0 for a filler.
     """
 

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gpuvis.errors import GpuvisError
 from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
 
 BINS = 32  # per attribute, at most; values beyond fall into the outermost
 TYPICAL = (math.log(2), math.log(3), math.pi / 2)  # centres of fixed bins: s, l, angles

@@ -96,6 +96,7 @@ def _draw_blocks(axes: Axes, canvas: Tensor, blocks: dict[str, np.ndarray]) -> N
     grey = torch.cat([0.6 * luma(canvas[None, :3])[0], canvas[3:]])
     show_canvas(axes, grey, "Likeness of each block; size is weight")
     area = LARGEST_BLOCK * blocks["weight"] / blocks["weight"].max(initial=1e-9)
-    dots = axes.scatter(*blocks["xy"].T, area, blocks["likeness"], cmap="RdYlBu", vmin=0, vmax=1)
+    x, y = blocks["xy"].T
+    dots = axes.scatter(x, y, area, blocks["likeness"], cmap="RdYlBu", vmin=0, vmax=1)
     dots.set(edgecolor="black", linewidth=0.3, alpha=0.9)
     axes.figure.colorbar(dots, cax=axes.inset_axes((1.02, 0, 0.04, 1))).ax.tick_params(labelsize=8)

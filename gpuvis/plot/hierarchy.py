@@ -91,7 +91,7 @@ def draw_trace(
 
 
 def show_canvas(axes: Axes, image: ImageLike, title: str = "") -> None:
-    """As `show_image`, on a dark backdrop, and with limits that what is drawn on it leaves alone."""
+    """As `show_image`, on a dark backdrop. What is drawn on it later leaves its limits alone."""
     show_image(axes, image, title)
     axes.images[-1].set_interpolation("bicubic")
     axes.set_autoscale_on(False)
@@ -103,15 +103,14 @@ def _draw_parts(axes: Axes, parts: "Parts") -> None:
     found = parts.numpy()
     colours = colormaps["tab10"](found["word"] % 10).tolist()
     _draw_glyphs(axes, found, np.array([0, LEAF_MARGIN]), colours)
-    axes.scatter(
-        *found["xy"].T, s=9, color=colours or None, edgecolors="white", linewidths=0.3, zorder=3
-    )
+    x, y = found["xy"].T
+    axes.scatter(x, y, s=9, color=colours or None, edgecolors="white", linewidths=0.3, zorder=3)
 
 
 def _draw_glyphs(
     axes: Axes, found: dict[str, np.ndarray], glyph: np.ndarray, colours: list
 ) -> None:
-    """Draws a line of complex points at each "xy", scaled to its "radius", turned by its "angle"."""
+    """Draws a line of complex points at each "xy", scaled by "radius" and turned by "angle"."""
     points = (found["radius"] * np.exp(1j * found["angle"]))[:, None] * glyph
     lines = np.stack([points.real, points.imag], 2) + found["xy"][:, None]
     axes.add_collection(LineCollection(list(lines), colors=colours, linewidths=1), autolim=False)
@@ -123,7 +122,7 @@ def _draw_level(
     """Draws some matches of one level, and returns its title."""
     level, count = trace.level(number), trace.counts[number - 1]
     rows = np.arange(len(level))
-    title = f"H{number}: {count or 'no'} {'match' if count == 1 else 'matches'}"
+    title = f"H{number}: " + {0: "no matches", 1: "1 match"}.get(count, f"{count:,} matches")
     follows = True
     if pose is not None and len(rows):
         error = _pose_errors(trace, level, pose)
@@ -182,6 +181,8 @@ def _draw_composite(
         axes.add_patch(Polygon(hull, facecolor=(colour, 0.18), edgecolor=colour, linestyle=style))
     ends = xy.reshape(2, -1, 2).mean(1)
     axes.plot(*ends.T, color=colour, linewidth=2, solid_capstyle="round")
-    axes.scatter(*xy.T, s=9, color=colour, edgecolors="black", linewidths=0.4, zorder=3)
+    axes.scatter(
+        xy[:, 0], xy[:, 1], s=9, color=colour, edgecolors="black", linewidths=0.4, zorder=3
+    )
     x, y = xy.mean(0)
     return x, y
