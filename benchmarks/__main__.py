@@ -44,7 +44,7 @@ def discover(names: list[str]) -> list[Case]:
 
 def machine(device: torch.device) -> str:
     """The hardware and the versions that a table holds for."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()
     processor = capabilities.get("cpu_name", platform.machine())
     hardware = f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
     hardware += f", {torch.get_num_threads()} threads"

@@ -32,7 +32,7 @@ def kmeans_row(setup: Setup, x: np.ndarray, clusters: int) -> Row:
     def with_faiss() -> np.ndarray:
         model = faiss.Kmeans(x.shape[1], clusters, niter=12, max_points_per_centroid=len(x))
         model.train(x)
-        return model.centroids
+        return np.asarray(model.centroids)
 
     def inertia(centers: np.ndarray) -> str:
         return f"inertia {faiss.knn(x, centers, 1)[0].mean(dtype=np.float64):,.0f} a row"

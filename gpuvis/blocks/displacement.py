@@ -15,7 +15,7 @@ from gpuvis.blocks.windows import (
     box_sum,
     channel_sum,
     flat_energy,
-    parabola_dip,
+    lowest_point,
     tiles,
 )
 from gpuvis.core.device import chunk_size
@@ -34,6 +34,7 @@ CANDIDATE_BYTES = 12  # of working memory, for one pixel and one displacement
 PIXEL_BYTES = 128  # of working memory, for one pixel
 MIN_TILE = 16  # pixels
 PRODUCT_ROUNDING = 4 * torch.finfo(torch.float32).eps  # of a block's sum of squares
+ROUNDING = 1e-6  # of a distance; two that are closer are a tie
 MAX_DISAGREEMENT = 1.5  # pixels between the displacements of two blocks with one target
 
 
@@ -44,7 +45,7 @@ class Displacement(Table):
     Attributes:
         displacement: (B, 2, H, W) pixels, x then y. Invalid pixels hold their best guess.
         valid: (B, H, W) False where the block is flat, ambiguous or hidden in the second image.
-        score: (B, H, W) the block distance or correlation of the match.
+        score: (B, H, W) the match's block distance or correlation, averaged over its support.
     """
 
     displacement: Tensor
@@ -82,7 +83,7 @@ class _Blocks:
         values: (C, B, ., .) without the maps' means, and wider by half a block on each side.
         mean: (C, B, ., .) of each block of `values`.
         spread: of each block of the maps.
-        outside: (1, ., .) 0 for a centre inside the maps, otherwise -inf.
+        outside: (1, ., .) 0 where the middle of a support lies inside the maps, otherwise -inf.
     """
 
     values: Tensor
@@ -91,10 +92,12 @@ class _Blocks:
     outside: Tensor
 
     @classmethod
-    def of(cls, maps: Tensor, block: int, dy: tuple[int, int], dx: tuple[int, int]) -> "_Blocks":
-        """The blocks that each pixel reaches by these displacements. Edges are repeated."""
+    def of(
+        cls, maps: Tensor, block: int, support: int, dy: tuple[int, int], dx: tuple[int, int]
+    ) -> "_Blocks":
+        """The blocks that support the pixels at these displacements. Edges are repeated."""
         level = maps.mean((2, 3), keepdim=True).transpose(0, 1)
-        values, reach, bars = maps.transpose(0, 1) - level, block // 2, []
+        values, reach, bars = maps.transpose(0, 1) - level, block // 2 + support // 2, []
         for dim, (low, high) in ((2, dy), (3, dx)):
             wanted = torch.arange(low - reach, maps.shape[dim] + high + reach, device=maps.device)
             present = wanted.clamp(0, maps.shape[dim] - 1)
@@ -121,6 +124,14 @@ def _shifted(
         # `unfold` puts each side last, so the next axis to cut is again the one before the last.
         planes = planes.narrow(-2, part.start, side + count - 1).unfold(-2, side, 1)
     return planes
+
+
+def _neighbours(place: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """(B, N) places on an axis with their neighbours, (B, 3 or 1, N), and which fell off it."""
+    reach = min(side - 1, 1)
+    wanted = place[:, None] + torch.arange(-reach, reach + 1, device=place.device)[:, None]
+    present = wanted.clamp(0, side - 1)
+    return present, present != wanted
 
 
 def _consistent(displacement: Tensor, cost: Tensor) -> Tensor:
@@ -150,7 +161,10 @@ class BlockMatcher(Stage):
 
     Args:
         dx, dy: the lowest and highest displacement to try, in pixels.
-        block: the odd side of a block in pixels. Larger blocks resist noise and blur outlines.
+        block: the odd side of a block in pixels.
+        support: the odd side of the square of neighbouring blocks whose scores are averaged, so
+            that no strong edge decides alone; 1 is plain block matching. Larger blocks and more
+            support resist noise, and blur outlines.
         metric: the block distance. Where only one image of a pair has colour, both are grey.
         uniqueness: a match is valid if its distance is lower by this share than that of every
             displacement more than a pixel away. For "zncc" the distance is 1 - correlation.
@@ -160,17 +174,19 @@ class BlockMatcher(Stage):
         self,
         dx: tuple[int, int] = (-8, 8),
         dy: tuple[int, int] = (-8, 8),
-        block: int = 7,
+        block: int = 5,
+        support: int = 7,
         metric: Metric = "zncc",
         uniqueness: float = 0.1,
     ) -> None:
         super().__init__()
         self.dx, self.dy = _search_range("dx", dx), _search_range("dy", dy)
         self.block = checked_count("block", block)
+        self.support = checked_count("support", support)
         self.metric = checked_metric(metric)
         self.uniqueness = uniqueness
-        if block % 2 == 0 or (block == 1 and metric != "ssd"):
-            raise GpuvisError(f"block is {block}; use an odd size of 3 or more")
+        if block % 2 == 0 or support % 2 == 0 or block == 1:
+            raise GpuvisError(f"block is {block}, support {support}; use odd sizes, blocks from 3")
         if not 0 <= uniqueness < 1:
             raise GpuvisError(f"uniqueness is {uniqueness}; use a share from 0 to below 1")
         if (candidates := math.prod(self._shifts)) > MAX_CANDIDATES:
@@ -210,26 +226,28 @@ class BlockMatcher(Stage):
     def match(self, first: Tensor, second: Tensor) -> Displacement:
         """Matches (B, C, H, W) float32 maps with any number of channels, such as features."""
         count, _, height, width = first.shape
-        one = _Blocks.of(first, self.block, (0, 0), (0, 0))
-        other = _Blocks.of(second, self.block, self.dy, self.dx)
-        flow, (cost, rival) = (
-            first.new_empty(count, 2, height, width),
-            first.new_empty(2, count, height, width),
-        )
+        one = _Blocks.of(first, self.block, self.support, (0, 0), (0, 0))
+        other = _Blocks.of(second, self.block, self.support, self.dy, self.dx)
+        textured = self._pooled(one.spread.energy.sign()) / self.support**2
+        # Flat blocks correlate with nothing, so even a perfect match scores only the others' share.
+        perfect = textured if self.metric == "zncc" else torch.zeros_like(textured)
+        flow = first.new_empty(count, 2, height, width)
+        cost, rival = first.new_empty(2, count, height, width)
         pixels = chunk_size(CANDIDATE_BYTES * count * math.prod(self._shifts), first.device)
         across = min(width, max(MIN_TILE, 2 * math.isqrt(pixels)))
         for tile in tiles((height, width), (max(MIN_TILE, pixels // across), across)):
-            found = self._choose(self._merit(one, other, tile))
+            found = self._choose(self._merit(one, other, tile), perfect[:, *tile].flatten(1))
             flow[:, :, *tile], cost[:, *tile], rival[:, *tile] = found
-        distinct = (cost < (1 - self.uniqueness) * rival) & (one.spread.energy > 0)
-        score = 1 - cost if self.metric == "zncc" else cost
+        distinct = (cost < (1 - self.uniqueness) * rival - ROUNDING) & (textured > 0)
+        score = perfect - cost if self.metric == "zncc" else cost
         return Displacement(flow, distinct & _consistent(flow, cost), score)
 
     def _merit(self, one: _Blocks, other: _Blocks, tile: tuple[slice, slice]) -> Tensor:
         """(B, Y, X, h, w) correlations or negated distances of a tile, for each displacement."""
         area, sides = self.block**2, ((one, (1, 1)), (other, self._shifts))
-        values = [_shifted(b.values, tile, shifts, self.block - 1) for b, shifts in sides]
-        means = [_shifted(b.mean, tile, shifts) for b, shifts in sides]
+        rim = self.support - 1
+        values = [_shifted(b.values, tile, shifts, rim + self.block - 1) for b, shifts in sides]
+        means = [_shifted(b.mean, tile, shifts, rim) for b, shifts in sides]
         products = values[0].new_empty(values[1].shape[1:])  # its layout must not follow the views'
         torch.mul(values[0][0], values[1][0], out=products)
         for channel in range(1, len(one.values)):
@@ -238,33 +256,37 @@ class BlockMatcher(Stage):
         for mean, other_mean in zip(*means, strict=True):
             cross.addcmul_(mean, other_mean, value=-area)
         first, second = (
-            b.spread.map(partial(_shifted, tile=tile, shifts=shifts)) for b, shifts in sides
+            b.spread.map(partial(_shifted, tile=tile, shifts=shifts, extra=rim))
+            for b, shifts in sides
         )
-        scores = block_distance(cross, first, second, area, self.metric)
+        scores = self._pooled(block_distance(cross, first, second, area, self.metric))
         outside = _shifted(other.outside, tile, self._shifts)
-        return torch.add(outside, scores, alpha=1 if self.metric == "zncc" else -1, out=scores)
+        sign = 1 if self.metric == "zncc" else -1
+        return torch.add(outside, scores, alpha=sign / self.support**2, out=scores)
 
-    def _choose(self, merit: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From (B, Y, X, h, w) merits, which it overwrites: the (B, 2, h, w) best displacements,
-        their (B, h, w) distances and those of the best that are more than a pixel away."""
+    def _pooled(self, values: Tensor) -> Tensor:
+        return box_sum(values, (self.support, self.support))
+
+    def _choose(self, merit: Tensor, perfect: Tensor) -> list[Tensor]:
+        """Picks the best of (B, Y, X, h, w) merits, and overwrites them.
+
+        Returns:
+            The (B, 2, h, w) displacements, their (B, h, w) distances from the (B, h * w) `perfect`
+            merit, and those of the best rivals that are more than a pixel away.
+        """
         count, down, across, height, width = merit.shape
-        merit, perfect = merit.view(count, down * across, -1), float(self.metric == "zncc")
+        merit = merit.view(count, down * across, -1)
         best, index = highest(merit)
         # Among equals, as on a flat block, the least movement wins.
         rest = min(max(-self.dy[0], 0), down - 1) * across + min(max(-self.dx[0], 0), across - 1)
-        index = index.masked_fill_(merit[:, rest] == best, rest)[:, None]
+        index = index.masked_fill_(merit[:, rest] == best, rest)
         y = (index / across).long()
         x = index - y * across
-        cost, offsets, near = (perfect - best).abs_(), [], index
-        for place, side, stride in ((x, across, 1), (y, down, across)):
-            offset = torch.zeros_like(cost)
-            if side > 1:
-                steps = [place.clamp(max=1) * -stride, (side - 1 - place).clamp_(max=1) * stride]
-                before, after = (perfect - merit.gather(1, index + step)[:, 0] for step in steps)
-                inner = (steps[0] + steps[1] == 0)[:, 0]
-                offset = parabola_dip(before, cost, after).mul_(inner)
-                near = torch.cat([near, near + steps[0], near + steps[1]], 1)
-            offsets.append(offset + place[:, 0])
+        (rows, off_rows), (columns, off_columns) = _neighbours(y, down), _neighbours(x, across)
+        near = (rows[:, :, None] * across + columns[:, None]).flatten(1, 2)
+        costs = (perfect[:, None] - merit.gather(1, near)).unflatten(1, (rows.shape[1], -1))
+        costs.masked_fill_(off_rows[:, :, None] | off_columns[:, None], math.inf)
+        dx, dy = lowest_point(costs.movedim(0, 2))
+        flow = torch.stack([dx + x + self.dx[0], dy + y + self.dy[0]], 1)
         rival = perfect - merit.scatter_(1, near, -math.inf).amax(1)
-        flow = torch.stack([offsets[0] + self.dx[0], offsets[1] + self.dy[0]], 1)
-        return tuple(t.unflatten(-1, (height, width)) for t in (flow, cost, rival))  # type: ignore[return-value]
+        return [t.unflatten(-1, (height, width)) for t in (flow, (perfect - best).abs_(), rival)]

@@ -1,10 +1,9 @@
 """Score maps: a block distance between each template and every window of each image."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,12 +21,12 @@ from gpuvis.core.device import checked_device, chunk_size, chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike, luma
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.distances import Metric, checked_metric
+from gpuvis.learn.results import new_result
 
 TILE_BYTES = 64  # per pixel of a tile, for choosing its size
 PAIR_BYTES, MASKED_PAIR_BYTES = 12, 48  # per pixel, for one image and one template
 TILE_OVERHEAD = 32  # pixels; added to a tile's side, it stands for the cost of starting one
 MIN_TEMPLATES = 4  # in a chunk, so that they share the work on the image
-MAX_SCORES = 2**33  # 32 GiB of float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +38,13 @@ class ScoreTile:
 
 
 def template_spread(templates: Tensor, weights: Tensor) -> tuple[Spread, Tensor]:
-    """The spread of (T, C, h, w) templates under (T, 1, h, w) weights, and their (T, 1, 1) area."""
+    """The spread and (T, 1, 1) area of (T, C, h, w) templates under (T, 1, h, w) weights."""
     values, weights = templates.double().transpose(0, 1), weights.double()[:, 0]
     area = weights.sum((1, 2), keepdim=True)
     sums = (values * weights).sum((2, 3), keepdim=True)
     squares = (channel_sum(values.square()) * weights).sum((1, 2), keepdim=True)
     floor = flat_energy(sums / area, 0, area)
-    return Spread.of_sums(sums, squares, area, floor), area.float()
+    return Spread.of_sums(sums, squares, area, floor), area
 
 
 class _Scorer:
@@ -141,7 +140,7 @@ def template_pixels(batch: ImageBatch) -> tuple[Tensor, Tensor | None]:
     return batch.colours() / masks.clamp(min=1e-12), masks
 
 
-def one_size(shapes: set[tuple[int, ...]], what: str, remedy: str) -> None:
+def one_size(shapes: Set[tuple[int, ...]], what: str, remedy: str) -> None:
     """Refuses (H, W) shapes that differ, or none at all."""
     if not shapes:
         raise GpuvisError(f"there are no {what}; give at least one")
@@ -172,38 +171,23 @@ def match_template(
     """
     checked_metric(metric)
     images, templates = Images(images), Images(templates, masks)
-    if device is None:
-        device = images.sources[0].device if len(images) and _is_tensor(images) else "cpu"
-    device = checked_device(device)
+    first = images.sources[0] if len(images) else None
+    device = checked_device(device or (first.device if isinstance(first, Tensor) else "cpu"))
     remedy = "give them one size, or use TemplateMatcher"
     scenes = list(images.batches(device, bytes_per_pixel=4))
     wanted = list(templates.batches(device, batch_size=max(1, len(templates))))
     for batches, what in ((scenes, "images"), (wanted, "templates")):
         one_size({batch.pixels.shape[2:] for batch in batches}, what, remedy)
-    result = _empty_maps(len(images), len(templates), scenes[0].pixels, wanted[0].pixels)
+    image, window = scenes[0].pixels.shape[2:], wanted[0].pixels.shape[2:]
+    require_inside(window, image)
+    shape = (len(images), len(templates), image[0] - window[0] + 1, image[1] - window[1] + 1)
+    remedy = "pass fewer images at once, or use TemplateMatcher, which keeps only the hits"
+    result = new_result(shape, device, remedy)
     for group in wanted:
         colours, weights = template_pixels(group)
         for batch in scenes:
             _fill(result, batch, group, score_tiles(batch.colours(), colours, weights, metric))
     return result
-
-
-def _is_tensor(images: Images) -> bool:
-    return isinstance(images.sources[0], Tensor)
-
-
-def _empty_maps(images: int, templates: int, image: Tensor, template: Tensor) -> Tensor:
-    require_inside(template.shape[2:], image.shape[2:])
-    height, width = (image.shape[dim] - template.shape[dim] + 1 for dim in (2, 3))
-    if (count := images * templates * height * width) > MAX_SCORES:
-        raise GpuvisError(
-            f"the score maps would take {4 * count / 2**30:,.0f} GiB; "
-            "pass fewer images at once, or use TemplateMatcher, which keeps only the hits"
-        )
-    shape = (images, templates, height, width)
-    if image.device.type == "cpu":  # NumPy asks for huge pages, which are filled 8 times as fast
-        return torch.from_numpy(np.empty(shape, np.float32))
-    return torch.empty(shape, dtype=torch.float32, device=image.device)
 
 
 def _fill(result: Tensor, batch: ImageBatch, group: ImageBatch, parts: Iterator[ScoreTile]) -> None:

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from gpuvis.blocks.hits import Detections, Hits, suppress
 from gpuvis.blocks.scores import ScoreTile, score_tiles, template_pixels, template_spread
-from gpuvis.blocks.windows import parabola_dip
+from gpuvis.blocks.windows import lowest_point
 from gpuvis.core.images import Images, ImagesLike, MasksLike, luma
 from gpuvis.core.ragged import segment_topk
 from gpuvis.core.stage import Stage
@@ -78,12 +78,12 @@ def _peaks(tile: ScoreTile, shape: tuple[int, int], threshold: float) -> tuple[T
     across = torch.maximum(torch.maximum(maps[..., :-2], maps[..., 2:]), maps[..., 1:-1])
     around = torch.maximum(torch.maximum(across[:, :-2], across[:, 2:]), across[:, 1:-1])
     at, y, x = (maps[:, 1:-1, 1:-1] >= around.clamp_(min=threshold)).nonzero().unbind(1)
-    y, x = y + 1, x + 1
-    score = maps[at, y, x]
-    dx = parabola_dip(1 - maps[at, y, x - 1], 1 - score, 1 - maps[at, y, x + 1])
-    dy = parabola_dip(1 - maps[at, y - 1, x], 1 - score, 1 - maps[at, y + 1, x])
-    xy = torch.stack([x + dx + (columns.start - rim[0]), y + dy + (rows.start - rim[2])], 1)
-    return image[at] + batch.start, view[at] + some.start, score, xy
+    steps = torch.arange(3, device=at.device)[:, None]
+    nearby = maps[at, y + steps[:, None], x + steps]
+    dx, dy = lowest_point(1 - nearby)
+    left, top = columns.start + 1 - rim[0], rows.start + 1 - rim[2]
+    xy = torch.stack([x + dx + left, y + dy + top], 1)
+    return image[at] + batch.start, view[at] + some.start, nearby[1, 1], xy
 
 
 def _numbers(name: str, values: Iterable[float] | float, above: float) -> tuple[float, ...]:
@@ -210,7 +210,7 @@ class TemplateMatcher(Stage):
         centre = images.new_tensor([width - 1, height - 1]) / 2
         weights = torch.ones_like(colours[:, :1]) if views.masks is None else views.masks
         spread, area = template_spread(colours, weights)
-        energy = spread.energy.clamp(min=area * LEAST_CONTRAST**2)
+        energy = spread.energy.clamp(min=area.float() * LEAST_CONTRAST**2)
         for tile in score_tiles(
             images, colours, views.masks, self.metric, overlap=2, batch_size=batch_size
         ):

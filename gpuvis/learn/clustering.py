@@ -11,7 +11,7 @@ from gpuvis.core.device import chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
-from gpuvis.learn.distances import Metric, checked_metric, comparable, highest, normalized
+from gpuvis.learn.distances import Metric, checked_metric, comparable, highest, normalized, ssd
 from gpuvis.learn.points import (
     PointsLike,
     as_problems,
@@ -30,8 +30,11 @@ MAX_ITERATIONS = 300
 LARGE = 4096  # rows; a larger problem starts with running means and stops earlier
 SMALL_TOLERANCE, LARGE_TOLERANCE = 1e-6, 1e-3  # share of the inertia that a step must save
 DRAW_PER_CENTER, MIN_DRAW = 8, 2048  # rows for one step of the running means
-MIN_STEPS, MAX_STEPS = 12, 256  # of the running means; between them, two passes over the rows
+PASSES = 1.5  # of the running means over the rows
+MIN_STEPS, MAX_STEPS = 12, 256  # that those passes take
 MEMORY = 0.2  # share of the rows drawn so far that the running means remember
+SPLIT_STEPS, SPLIT_UNTIL = 4, 0.6  # clusters are split this often, for this share of the steps
+SPLIT_GAIN = 0.1  # share of a cluster's inertia that splitting it is expected to save
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,19 +105,65 @@ def _running_means(
 ) -> Tensor:
     """Moves the centres after every few random rows, and forgets old assignments.
 
-    Two such passes gain about as much as ten of Lloyd's, which move the centres once a pass.
+    One such pass gains as much as several of Lloyd's, which move the centres once a pass.
     """
     total = points.shape[1]
     size = min(total, max(MIN_DRAW, DRAW_PER_CENTER * centers.shape[1]))
     order = torch.randperm(total, generator=generator, device="cpu").to(points.device)
     draws = order.tensor_split(total // size)
-    remembered = torch.zeros_like(centers[..., :1])
-    for step in range(min(max(2 * len(draws), MIN_STEPS), MAX_STEPS)):
+    steps = min(max(round(PASSES * len(draws)), MIN_STEPS), MAX_STEPS)
+    remembered, recent = (
+        torch.zeros_like(centers[..., :1]),
+        centers.new_zeros(*centers.shape[:2], 2),
+    )
+    for step in range(1, steps + 1):
         index = draws[step % len(draws)].expand(len(points), -1)
-        *_, pull, mass = _assign(take_rows(points, index), weights.gather(1, index), centers)
-        remembered = mass.add_(remembered, alpha=max(0, 1 - 1 / (MEMORY * (step + 1))))
+        drawn = weights.gather(1, index)
+        labels, distances, pull, mass = _assign(take_rows(points, index), drawn, centers)
+        remembered = mass.add(remembered, alpha=max(0, 1 - 1 / (MEMORY * step)))
         centers = _moved(centers, pull, remembered, metric)
+        if step <= SPLIT_UNTIL * steps:
+            recent[..., 0] += mass[..., 0]
+            recent[..., 1] += _add_rows(torch.zeros_like(mass[..., 0]), labels, distances)
+            if step % SPLIT_STEPS == 0:
+                # A cluster that no row has reached lately may still have a few.
+                sizes = recent[..., 0] + drawn.mean(1, keepdim=True) / 2
+                jitter = pull / mass.clamp(min=1e-30)
+                centers, kept = _rebalanced(centers, sizes, recent[..., 1], jitter)
+                remembered, recent = remembered * kept, recent.zero_()
     return centers
+
+
+def _rebalanced(
+    centers: Tensor, size: Tensor, inertia: Tensor, jitter: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Takes the centres that would be missed least and splits the costliest clusters with them.
+
+    In many dimensions, a centre that starts on an unusual row never attracts another.
+
+    Args:
+        centers: (B, K, D), with the (B, K) size and inertia of their clusters.
+        jitter: (B, K, D) small steps along which the clusters vary.
+
+    Returns:
+        The new centres, and (B, K, 1) whether each is unchanged.
+    """
+    count = centers.shape[1]
+    gaps = []
+    for some in chunks(count, 4 * size.nbytes, centers.device):
+        distances = ssd(centers[:, some], centers)
+        distances.diagonal(some.start, 1, 2).fill_(torch.inf)
+        gaps.append(distances.amin(2))
+    loss, weak = (size * torch.cat(gaps, 1)).topk(count // 4, largest=False)
+    gain, costly = (SPLIT_GAIN * inertia).scatter_(1, weak, -1).topk(count // 4)
+    changed = torch.cat([weak, costly], 1)
+    worth = (loss < gain).repeat(1, 2)[..., None]
+    middle, step = take_rows(centers, costly), take_rows(jitter, costly) / 4
+    halves = torch.cat([middle + step, middle - step], 1).where(worth, take_rows(centers, changed))
+    kept = torch.ones_like(centers[..., :1], dtype=torch.bool).scatter_(
+        1, changed[..., None], ~worth
+    )
+    return centers.scatter(1, changed[..., None].expand_as(halves), halves), kept
 
 
 def _lloyd(
@@ -174,7 +223,7 @@ def kmeans(
     if tolerance is None:
         tolerance = LARGE_TOLERANCE if total > LARGE else SMALL_TOLERANCE
     parts = []
-    for some in chunks(len(points), 4 * total * (count + 2 * width), points.device):
+    for some in chunks(len(points), 8 * total * (count + 2 * width), points.device):
         generator = torch.Generator().manual_seed(seed)
         rows = comparable(points[some], metric, channels).contiguous()
         centers = seed_centers(rows, weights[some], count, generator)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-4  # 1 - cos of the angle by which a filter may still turn
-FULL_STEPS = 20  # iterations, after which a problem that has not settled takes half steps
+MIN_PACE = 0.25  # share of a full step
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,19 +109,26 @@ def _rotate(
     result, rotation = start.clone(), start
     active = torch.arange(len(white), device=white.device)
     weighted, shares = white * shares[:, None], shares[..., None]
-    for iteration in range(max_iterations):
-        response = (rotation @ white).tanh_()
+    last_step, pace = torch.zeros_like(start), torch.ones_like(start[:, :1, :1])
+    for _ in range(max_iterations):
+        # tanh(u) = 2 sigmoid(2u) - 1, which a CPU computes 7 times as fast. The 1 drops out
+        # because z has mean 0, and the factor 2 because the rows are normalized.
+        response = (2 * rotation @ white).sigmoid_()
         pull = response @ weighted.mT
-        turned = _orthonormal(pull - (1 - response.square_() @ shares) * rotation)
-        cosine = (turned * rotation).sum(2, keepdim=True)
-        change = (rotation.square().sum(2, keepdim=True) - cosine.abs()).amax((1, 2))
-        if iteration >= FULL_STEPS:  # full steps can jump between two states for ever
-            turned = _orthonormal(rotation + turned * cosine.sign())
-        result[active] = rotation = turned
-        moving = (change >= tolerance).nonzero()[:, 0]
+        slope = response.addcmul_(response, response, value=-1) @ shares
+        turned = _orthonormal(pull - 2 * slope * rotation)
+        step = turned * (turned * rotation).sum(2, keepdim=True).sign() - rotation
+        # Full steps can jump between two states for ever, so the pace drops when a step turns back.
+        back = (step * last_step).sum((1, 2), keepdim=True) < 0
+        pace = torch.where(back, pace / 2, pace * 1.5).clamp_(MIN_PACE, 1)
+        result[active] = rotation = _orthonormal(rotation + pace * step)
+        last_step = step
+        moving = (step.square().sum(2).amax(1) >= 2 * tolerance).nonzero()[:, 0]
         if len(moving) < len(active):
-            state = (active, rotation, white, weighted, shares)
-            active, rotation, white, weighted, shares = (t.index_select(0, moving) for t in state)
+            state = (active, rotation, white, weighted, shares, last_step, pace)
+            active, rotation, white, weighted, shares, last_step, pace = (
+                t.index_select(0, moving) for t in state
+            )
         if not len(active):
             break
     settled = torch.ones(len(result), dtype=torch.bool, device=result.device)

@@ -1,7 +1,8 @@
 """What the learning stages take: rows of one problem, or of a batch of problems."""
 
+from collections.abc import Sequence
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from gpuvis.errors import GpuvisError
 
-PointsLike: TypeAlias = Tensor | np.ndarray
+PointsLike: TypeAlias = Tensor | np.ndarray | Sequence[Any]
 
 
 def as_tensor(values: PointsLike, device: torch.device | None = None) -> Tensor:

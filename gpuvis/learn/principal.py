@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunk_size, chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -18,13 +18,18 @@ from gpuvis.learn.points import (
     checked_count,
     like_fitted,
     require_finite,
+    take_rows,
 )
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-WIDE = 256  # values per row; above it, few rows are first projected onto their own span
-SUM_ROUNDING = 16  # machine epsilons by which a sum of products may be off
+WIDE = 256  # values per row; above it, fewer rows than values are compared with each other instead
+MAX_SIDE = 2**14  # of the matrix whose eigenvectors are sought, which then takes 2 GiB
+SAMPLE = 128  # rows from which the mean is guessed
+NEAR = 0.9  # share of the mean square that the squared mean may be, for about 3 bits lost
+NUMPY_THREADS, NUMPY_VALUES = 2, 2**21  # at most and at least; see `_suits_numpy`
+SUM_ROUNDING = 32  # machine epsilons by which a sum of products may be off
 NEGLIGIBLE = 1e-8  # of the columns' variance: what earlier float32 arithmetic leaves behind
 
 
@@ -69,28 +74,47 @@ def canonical_sign(rows: Tensor) -> Tensor:
 
 def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
     """Of (B, N, D) points, of which each counts as often as its (B, N) weight says."""
-    row_bytes = 4 * points[:, 0].nbytes
-    parts = (
-        _chunk_moments(points[:, rows], None if weights is None else weights[:, rows])
-        for rows in chunks(points.shape[1], row_bytes, points.device)
-    )
-    return reduce(merged, parts)
-
-
-def _chunk_moments(points: Tensor, weights: Tensor | None) -> Moments:
-    # Centring comes first: products of raw values would round the variance away.
+    batch, count, width = points.shape
+    _require_solvable(width)
+    # Products of values far from 0 would round the variance away: such rows lose a rough mean.
     if weights is None:
-        count = points.new_full((len(points), 1, 1), points.shape[1])
-        guess = points.mean(1, keepdim=True)
-        weighted = centered = points - guess
+        sample = points[:, :: 1 + count // SAMPLE]
+        guess, mass = sample.mean(1, keepdim=True), points.new_full((batch,), count).double()
+        near = bool((guess.square() <= NEAR * sample.square().mean(1, keepdim=True)).all())
     else:
-        count = weights.sum(1)[:, None, None]
-        guess = weights[:, None] @ points / count.clamp(min=1e-30)
-        centered = points - guess
-        weighted = centered * weights[..., None]
-    rest = weighted.sum(1, keepdim=True).double() / count.clamp(min=1e-30)
-    scatter = (weighted.mT @ centered).double() - count * rest.mT * rest
-    return Moments(count.double().flatten(), (guess + rest)[:, 0], scatter)
+        mass, near = weights.sum(1, dtype=torch.float64), False
+        guess = (weights / weights.sum(1, keepdim=True).clamp(min=1e-30))[:, None] @ points
+    guess = guess * (not near)
+    size = min(count, chunk_size(4 * points[:, 0].nbytes, points.device))
+    roots = points.new_ones(batch, 1, size) if weights is None else weights.sqrt()[:, None]
+    total, products = (mass.new_zeros(batch, rows, width) for rows in (1, width))
+    arrays: list[Any] = [points, guess, roots, total, products]
+    x, origin, root, total_sum, product_sum = (
+        (a.numpy() for a in arrays) if _suits_numpy(points) else arrays
+    )
+    for some in chunks(count, 0, points.device, size):
+        rows = x[:, some] if near else x[:, some] - origin
+        factors = root[..., : rows.shape[1]] if weights is None else root[..., some]
+        if weights is not None:
+            rows *= factors.swapaxes(1, 2)
+        total_sum += factors @ rows
+        product_sum += rows.swapaxes(1, 2) @ rows
+    rest = total / mass.clamp(min=1e-30)[:, None, None]
+    return Moments(mass, (guess + rest)[:, 0], products - total.mT * rest)
+
+
+def _suits_numpy(points: Tensor) -> bool:
+    """NumPy does half the work for a symmetric product, but gains little from more threads."""
+    few_threads = points.device.type == "cpu" and torch.get_num_threads() <= NUMPY_THREADS
+    return few_threads and points[0].numel() >= NUMPY_VALUES and points.shape[2] <= WIDE
+
+
+def _require_solvable(side: int) -> None:
+    if side > MAX_SIDE:
+        raise GpuvisError(
+            f"PCA would need a matrix of {side:,} x {side:,} values; "
+            f"use at most {MAX_SIDE:,} values per row, or fit() with at most that many rows"
+        )
 
 
 def merged(first: Moments, second: Moments) -> Moments:
@@ -133,7 +157,7 @@ def pca(points: Tensor, count: int, weights: Tensor | None = None) -> PrincipalA
         used = (weights > 0).sum(1, keepdim=True)
         weights = weights * (used / weights.sum(1, keepdim=True).clamp(min=1e-30))
     rows, width = points.shape[1:]
-    solve = _wide_pca if width > max(WIDE, 2 * rows) and count <= rows else _tall_pca
+    solve = _wide_pca if width > max(WIDE, rows) else _tall_pca
     problem_bytes = points[0].nbytes + 32 * min(rows, width) * width
     parts = [
         solve(points[some], count, None if weights is None else weights[some])
@@ -147,13 +171,25 @@ def _tall_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAx
 
 
 def _wide_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAxes:
-    """Works in the N-dimensional span of the rows, so that no (D, D) matrix is made."""
-    span, coordinates = torch.linalg.qr(points.double().mT)
-    axes = _tall_pca(coordinates.mT, count, None if weights is None else weights.double())
-    components = axes.components @ span.mT
-    mean = (axes.mean[:, None] @ span.mT)[:, 0]
+    """Through the (N, N) products of the rows, which have the eigenvalues of the (D, D) ones."""
+    _require_solvable(points.shape[1])
+    weights = torch.ones_like(points[..., 0]) if weights is None else weights
+    total, origin = weights.sum(1), take_rows(points, weights.argmax(1, keepdim=True))
+    rows = points - origin
+    rest = weights[:, None] @ rows / total.clamp(min=1e-30)[:, None, None]
+    rows.sub_(rest).mul_(weights.sqrt()[..., None])
+    products = Moments(
+        total.double(), torch.zeros_like(weights).double(), (rows @ rows.mT).double()
+    )
+    dual = axes_of_moments(products, count, points.dtype)
+    missing = min(count, points.shape[2]) - dual.variance.shape[1]
+    directions = functional.pad(dual.components.to(rows.dtype) @ rows, (0, 0, 0, missing))
+    components = torch.linalg.qr(directions.double().mT).Q.mT  # orthonormal beyond the rank too
     return PrincipalAxes(
-        mean, components * canonical_sign(components), axes.variance, axes.total_variance
+        (origin.double() + rest)[:, 0],
+        components * canonical_sign(components),
+        functional.pad(dual.variance, (0, missing)),
+        dual.total_variance,
     )
 
 

@@ -10,8 +10,8 @@ from gpuvis.learn.points import require_finite, take_rows
 
 MAX_ROUNDS = 32  # more centres than this are placed several at a time
 ROUND_CENTERS = 32  # at most, which bounds a round's distance matrix
-SAMPLE_PER_CENTER = 16  # rows that the start looks at
-MIN_SAMPLE = 4096  # rows
+SAMPLE_PER_CENTER = 8  # rows that the start looks at
+MIN_SAMPLE = 2048  # rows
 
 
 def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -23,12 +23,8 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
     points, weights = _sample(points, weights, max(MIN_SAMPLE, SAMPLE_PER_CENTER * count))
     first = _draw(weights, _uniform(1, generator))
     offsets = points - take_rows(points, first)
-    lengths = offsets.square().sum(2)
+    lengths = offsets.norm(dim=2).square_()
     require_finite(lengths.sum())
-    # With these two more columns, one product gives squared distances.
-    ones = torch.ones_like(lengths)[..., None]
-    rows = torch.cat([offsets, ones, lengths[..., None]], 2)
-    columns = torch.cat([-2 * offsets, lengths[..., None], ones], 2).mT
 
     chosen, distance = [first], lengths
     step = min(math.ceil(count / MAX_ROUNDS), ROUND_CENTERS)
@@ -38,7 +34,10 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
         trials = 2 + round(2 * math.log(count) * ((placed + wanted) / count) ** 2)
         chances = weights * (distance + 1e-30)
         candidates = _draw(chances, _uniform(wanted * trials, generator))
-        saving = (take_rows(rows, candidates) @ columns).neg_().add_(distance[:, None]).relu_()
+        saving = (2 * take_rows(offsets, candidates)) @ offsets.mT
+        saving.sub_(lengths.gather(1, candidates)[..., None]).add_(
+            (distance - lengths)[:, None]
+        ).relu_()
         best = _best_candidates(saving, weights, distance, candidates, wanted)
         distance = (distance - take_rows(saving, best).amax(1)).relu_()
         chosen.append(candidates.gather(1, best))
@@ -64,7 +63,7 @@ def _best_candidates(
 def _sample(points: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """About `size` weighted rows that stand for all. Far rows are favoured, so that a small,
     distant cluster is not missed (the lightweight coreset of Bachem, Lucic and Krause)."""
-    if points.shape[1] <= size:
+    if points.shape[1] <= 2 * size:
         return points, weights
     shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-30)
     mean = shares[:, None] @ points

@@ -1,0 +1,124 @@
+import math
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import gpuvis as gv
+from gpuvis.blocks import TemplateMatcher
+from gpuvis.core.counting import OperationCount
+
+
+def texture(seed, height, width):
+    smooth = cv2.GaussianBlur(np.random.default_rng(seed).random((height, width)), (0, 0), 1.5)
+    return cv2.normalize(smooth, None, 0, 1, cv2.NORM_MINMAX).astype(np.float32)
+
+
+def pasted(scene, template, xy, angle=0.0, scale=1.0):
+    """The scene with the template's centre at xy, and the (4, 2) corners that it gets."""
+    height, width = template.shape
+    centre = np.array([width - 1, height - 1]) / 2
+    move = cv2.getRotationMatrix2D(centre, -math.degrees(angle), scale)
+    move[:, 2] += np.array(xy) - centre
+    size, mode = scene.shape[::-1], cv2.BORDER_REPLICATE
+    drawn = cv2.warpAffine(template, move, size, flags=cv2.INTER_CUBIC, borderMode=mode).clip(0, 1)
+    inside = cv2.warpAffine(np.ones_like(template), move, size) > 0
+    outline = np.array([[[0, 0], [width, 0], [width, height], [0, height]]]) - 0.5
+    return np.where(inside, drawn, scene), cv2.transform(outline, move)[0]
+
+
+@pytest.mark.parametrize("metric", ["zncc", "zssd", "ssd"])
+def test_finds_each_copy_once_to_a_fraction_of_a_pixel(device, metric):
+    templates, scene = [texture(0, 21, 30), texture(1, 25, 25)], texture(2, 120, 160)
+    places = [(0, (40.8, 30.3)), (0, (100.5, 90.0)), (1, (120.25, 29.6))]
+    for number, xy in places:
+        scene = pasted(scene, templates[number], xy)[0]
+    hits = TemplateMatcher(metric).to(device).fit(templates, ["a", "b"])(scene)[0]
+    assert hits.score.diff().max() <= 0
+    hits = hits.take(hits.xy[:, 0].argsort())
+    assert hits.labels == ["a", "a", "b"]
+    np.testing.assert_allclose(hits.xy.cpu(), [xy for _, xy in places], atol=0.12)
+
+
+@pytest.mark.parametrize(("degrees", "scale"), [(30, 1.25), (90, 1.0), (240, 0.8)])
+def test_finds_angle_and_scale(device, degrees, scale):
+    template, angle = texture(0, 25, 40), math.radians(degrees)
+    scene, corners = pasted(texture(1, 110, 130), template, (70.2, 50.6), angle, scale)
+    matcher = TemplateMatcher(angles=np.radians(range(0, 360, 30)), scales=(0.8, 1, 1.25))
+    (hit,) = (hits := matcher.to(device).fit(template)(scene)[0]).records()
+    assert (hit["angle"], hit["scale"]) == pytest.approx((angle, scale))
+    np.testing.assert_allclose(hits.corners[0].cpu(), corners, atol=0.3)
+
+
+def test_says_not_there(device):
+    scenes = [texture(1, 90, 90), np.zeros((50, 60), np.uint8), texture(2, 10, 90)]
+    for metric in ("zncc", "zssd", "ssd"):
+        found = TemplateMatcher(metric).to(device).fit(texture(0, 24, 24))(scenes)
+        assert [len(hits) for hits in found] == [0, 0, 0]
+        assert found[0].corners.shape == (0, 4, 2)
+
+
+def test_only_the_masked_pixels_count():
+    template, scene = texture(0, 30, 30), texture(1, 80, 80)
+    mask = cv2.circle(np.zeros((30, 30), np.uint8), (15, 15), 10, 255, -1)
+    scene[20:50, 40:70][mask > 0] = template[mask > 0]
+    assert not len(TemplateMatcher().fit(template)(scene)[0])
+    hits = TemplateMatcher().fit(template, masks=[mask])(scene)[0]
+    np.testing.assert_allclose(hits.xy, [[54.5, 34.5]], atol=0.01)
+
+
+def test_no_peak_is_lost_or_doubled_at_the_edge_of_a_tile_or_the_image():
+    scene, template = texture(0, 700, 1100), texture(1, 9, 9)
+    scores = gv.match_template(scene, template)[0, 0].numpy()
+    y, x = np.nonzero((scores >= cv2.dilate(scores, None)) & (scores > 0.3))
+    hits = TemplateMatcher(threshold=0.3, max_overlap=1, max_hits=10**5).fit(template)(scene)[0]
+    corners = (hits.xy - 4).round().int().tolist()
+    assert sorted(map(tuple, corners)) == sorted(zip(x.tolist(), y.tolist(), strict=True))
+
+
+def test_slanted_neighbours_are_both_kept():
+    template, scene, angle = texture(0, 10, 70), texture(1, 110, 110), math.pi / 4
+    for xy in [(50, 60), (60, 50)]:
+        scene = pasted(scene, template, xy, angle)[0]
+    assert len(TemplateMatcher(angles=[angle]).fit(template)(scene)[0]) == 2
+    assert len(TemplateMatcher(angles=[angle], max_hits=1).fit(template)(scene)[0]) == 1
+
+
+def test_results_are_the_same_alone_batched_and_loaded(tmp_path):
+    scenes = [texture(1, 60, 70), texture(2, 50, 50), texture(3, 60, 70)]
+    matcher = TemplateMatcher(threshold=0.4, angles=(0, 1)).fit([texture(0, 12, 14)], ["$a_"])
+    matcher.save(tmp_path / "matcher.safetensors")
+    together = gv.load(tmp_path / "matcher.safetensors")(scenes)
+    for scene, hits in zip(scenes, together, strict=True):
+        assert set(hits.labels) == {"$a_"}
+        torch.testing.assert_close(matcher(scene)[0].corners, hits.corners, atol=1e-3, rtol=0)
+    figure = together.plot(scenes)
+    figure.savefig(tmp_path / "hits.png")
+    assert [len(axes.lines) for axes in figure.axes] == [len(hits) for hits in together]
+
+
+def test_suits_cuda():
+    scene = torch.from_numpy(texture(0, 16, 16))
+    matcher, counts = TemplateMatcher(angles=(0, 1)).fit(scene[None, 3:11, 2:10]), []
+    for images in (scene.expand(8, 1, -1, -1), scene.expand(64, 1, -1, -1)):
+        with torch.device("meta"), OperationCount() as count:
+            matcher(images)
+        counts.append((count.operations, count.syncs))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: TemplateMatcher(angles=range(0, 360, 10)), "radians"),
+        (lambda: TemplateMatcher(scales=[0]), "positive"),
+        (lambda: TemplateMatcher(threshold=80), "at most 1"),
+        (lambda: TemplateMatcher().fit([]), "at least one template"),
+        (lambda: TemplateMatcher().fit(texture(0, 5, 5), ["a", "b"]), "2 labels for 1"),
+        (lambda: TemplateMatcher()(texture(0, 5, 5)), "not fitted"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(gv.GpuvisError, match=message):
+        call()
