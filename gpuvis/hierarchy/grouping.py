@@ -39,7 +39,7 @@ class Gestalt(Stage):
         self.links = checked_count("links", links)
 
     def forward(self, regions: H0, edge: Tensor) -> H0:
-        """Groups `H0.ungrouped` regions with (Q, N) edge flags. A group takes its first's place."""
+        """Groups `H0.ungrouped` regions with (Q, N) edge flags. Merged places become fillers."""
         count = edge.shape[1]
         index = torch.arange(count, device=edge.device)
         free = edge & (regions.words >= 0)

@@ -89,7 +89,7 @@ class ConceptualSpace(Stage):
         self.require_fitted()
         shape = (4, len(prototypes), *[1] * (attributes.ndim - 2))
         centres, steps = (
-            fitted[:, level - 1].T.index_select(1, prototypes).view(shape)
+            fitted.index_select(0, prototypes)[:, level - 1].T.view(shape)
             for fitted in (self.centres, self.steps)
         )
         bins = (attributes[:4] - centres).div_(steps).add_((BINS + 1) / 2)

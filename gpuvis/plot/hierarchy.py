@@ -143,7 +143,7 @@ def _draw_level(
         link.set(linewidth=0.8, linestyle=":", in_layout=False, clip_on=False, zorder=4)
         right.add_artist(link)
     if not follows:
-        return f"{title}, none shown fits the pose"
+        return f"{title}, the best not in the verified pose"
     return f"{title}, {len(shown)} shown" if count > len(shown) else title
 
 
@@ -181,8 +181,6 @@ def _draw_composite(
         axes.add_patch(Polygon(hull, facecolor=(colour, 0.18), edgecolor=colour, linestyle=style))
     ends = xy.reshape(2, -1, 2).mean(1)
     axes.plot(*ends.T, color=colour, linewidth=2, solid_capstyle="round")
-    axes.scatter(
-        xy[:, 0], xy[:, 1], s=9, color=colour, edgecolors="black", linewidths=0.4, zorder=3
-    )
-    x, y = xy.mean(0)
-    return x, y
+    x, y = xy.T
+    axes.scatter(x, y, s=9, color=colour, edgecolors="black", linewidths=0.4, zorder=3)
+    return x.mean(), y.mean()
