@@ -41,7 +41,9 @@ def turned(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     side = max(round(ROOM * max(height, width)), *rotated.size)
     left, top = (int(rng.integers(side - extent + 1)) for extent in rotated.size)
     if not masked:
-        padded = Image.fromarray(np.pad(image, [(side, side), (side, side), (0, 0)], "edge"))
+        padded = Image.fromarray(
+            np.pad(np.array(image), [(side, side), (side, side), (0, 0)], "edge")
+        )
         padded = padded.rotate(degrees, Image.Resampling.BICUBIC)
         left += (rotated.width - padded.width) // 2
         top += (rotated.height - padded.height) // 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -52,6 +52,14 @@ class MatchCounts:
         """(C,) the paper's claim: whether its own category has the most top-level matches."""
         return leads(self.mean[..., -1])
 
+    def metrics(self) -> dict[str, Any]:
+        """The means as JSON values."""
+        return {
+            "categories": self.categories,
+            "mean": self.mean.round(3).tolist(),
+            "own_category_leads": self.own_leads.tolist(),
+        }
+
     def plot(self) -> "Figure":
         """The paper's Figure 7."""
         from gpuvis.plot.evaluation import plot_match_counts
@@ -85,5 +93,8 @@ def count_matches(model: Categorizer, queries: Sequence[Sample], reader: Reader)
         categories,
         mean,
         [read_array(model.prototype_picture(i), None, THUMBNAIL_SIDE) for i in firsts],
-        [[exemplar(row, column) for row in rows] for column, rows in enumerate(best.T)],
+        [
+            [exemplar(row, column) for row in rows if counts[row, column, -1]]
+            for column, rows in enumerate(best.T)
+        ],
     )

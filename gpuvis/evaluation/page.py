@@ -2,11 +2,13 @@
 
 import base64
 import io
+import warnings
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -20,9 +22,20 @@ MOST_LISTED = 200  # skipped images; metrics.json has them all
 def render(report: "Report") -> str:
     """The page's text."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"embedded": _embedded, "percent": "{:.1%}".format}
+    environment.filters |= {"embedded": _embedded, "vector": _vector, "percent": "{:.1%}".format}
     template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
-    return template.render(report=report, metrics=report.metrics(), most_listed=MOST_LISTED)
+    with warnings.catch_warnings():
+        # The browser draws labels with its own fonts, which cover more scripts than matplotlib's.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        return template.render(report=report, metrics=report.metrics(), most_listed=MOST_LISTED)
+
+
+def _vector(figure: Figure) -> str:
+    """A figure as the address of an SVG image whose text is still text."""
+    packed = io.BytesIO()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(packed, format="svg")
+    return _address("svg+xml", packed)
 
 
 def _embedded(picture: Figure | np.ndarray) -> str:
@@ -35,4 +48,8 @@ def _embedded(picture: Figure | np.ndarray) -> str:
         image = Image.fromarray(picture)
     packed = io.BytesIO()
     image.save(packed, "webp", quality=90, method=2)
-    return "data:image/webp;base64," + base64.b64encode(packed.getvalue()).decode()
+    return _address("webp", packed)
+
+
+def _address(kind: str, packed: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(packed.getvalue()).decode()}"

@@ -1,13 +1,11 @@
 """Decoding an evaluation's images, changed as its settings ask, in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 from zlib import crc32
 
 import numpy as np
-import torch
 
 from gpuvis.categorize import Categorizer
 from gpuvis.core.images import Images
@@ -17,6 +15,7 @@ from gpuvis.errors import GpuvisError
 from gpuvis.evaluation.settings import Settings
 from gpuvis.io.decode import Picture
 from gpuvis.io.find import find_images
+from gpuvis.io.threads import decoding_pool
 
 CHUNK_IMAGES = 128  # decoded and categorized at once
 KEPT_BYTES = 2**27  # of decoded pictures that later trials need not decode again
@@ -103,5 +102,5 @@ def in_chunks(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:
 
 def in_threads(work: Callable[[Sample], Value], samples: Sequence[Sample]) -> list[Value]:
     """The result of `work` for each sample."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with decoding_pool() as pool:
         return list(pool.map(work, samples))

@@ -46,7 +46,7 @@ class Report:
         decisions: one for each query of each trial.
         baseline_labels: what visual words said for each decision; empty if they were not run.
         mistakes: the surest wrong decisions.
-        matches: the paper's Figures 7 and 8.
+        matches: the paper's Figures 7 and 8; None for a model without a hierarchy.
         skipped: the images that took no part.
     """
 
@@ -57,7 +57,7 @@ class Report:
     decisions: list[Decision]
     baseline_labels: list[str | None]
     mistakes: list[Mistake]
-    matches: MatchCounts
+    matches: MatchCounts | None
     skipped: list[Skipped]
     seconds: float
 
@@ -156,11 +156,7 @@ class Report:
                 for label, counts in self.confusion.items()
                 for predicted, count in counts.most_common()
             ],
-            "matches": {
-                "categories": self.matches.categories,
-                "mean": self.matches.mean.round(3).tolist(),
-                "own_category_leads": self.matches.own_leads.tolist(),
-            },
+            "matches": self.matches.metrics() if self.matches else None,
             "skipped": [asdict(skipped) for skipped in self.skipped],
             "data": self.data,
             "settings": asdict(self.settings)

@@ -70,7 +70,7 @@ def evaluate(
         decisions=run.decisions,
         baseline_labels=run.baseline_labels,
         mistakes=run.mistakes,
-        matches=run.match_counts(samples),
+        matches=None if model.hierarchy is None else run.match_counts(samples),
         skipped=skipped,
         seconds=time.perf_counter() - started,
     )

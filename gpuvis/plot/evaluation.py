@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from gpuvis.plot.figure import new_figure
 
 OWN, RIVAL, OTHERS = "#1f63b5", "#d4590b", "#b9c0c9"
 PANEL_COLUMNS = 4
+HEADROOM = 1.35  # height of a panel relative to its highest line, to hold the legend
 LABEL_LETTERS = 20  # longer labels are cut, so that they leave room for the figure
 
 
@@ -32,7 +34,7 @@ def plot_confusion(confusion: Mapping[str, Counter[str | None]], most: int) -> F
         text = str(counts[row, column])
         axes.text(column, row, text, color=ink, ha="center", va="center", size=4 + 11 * cell)
     names = [_short(label or "(no label)") for label in columns]
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(columns)), names, parse_math=False, **slanted)
     axes.set_yticks(range(len(rows)), names[: len(rows)], parse_math=False)
     part = f" (the {most} with the most errors)" if len(rows) < len(confusion) else ""
@@ -59,11 +61,13 @@ def _draw_levels(axes: Axes, categories: Sequence[str], lines: np.ndarray, own: 
     rivals = [index for index in np.argsort(-lines[:, -1]) if index != own]
     named = list(zip([own, *rivals], (OWN, RIVAL), strict=False))
     handles = [axes.plot(levels, lines[i], ".-", color=colour)[0] for i, colour in named]
-    legend = axes.legend(handles, ["?"] * len(named), fontsize=8, frameon=False, handlelength=1)
+    legend = axes.legend(
+        handles, ["?"] * len(named), loc="upper right", fontsize=8, frameon=False, handlelength=1
+    )
     for text, (index, _) in zip(legend.get_texts(), named, strict=True):
-        text.set(text=f"{_short(categories[index])}: {lines[index, -1]:.1f}", parse_math=False)
+        text.set(text=f"{_short(categories[index])}: {lines[index, -1]:,.1f}", parse_math=False)
     axes.set_title(_short(categories[own]), fontsize=10, parse_math=False)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, HEADROOM * max(1, lines.max()))
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -1,7 +1,9 @@
+import base64
 import csv
 import json
 import shutil
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -146,7 +148,7 @@ def test_the_papers_experiment_counts_matches_as_the_model_does(folder):
     counts = model([files[label][3] for label in CATEGORIES]).counts.numpy()
     np.testing.assert_array_equal(report.matches.mean, counts.transpose(1, 0, 2))
     for column, exemplars in enumerate(report.matches.exemplars):
-        assert [e.count for e in exemplars] == sorted(counts[:, column, -1], reverse=True)
+        assert [e.count for e in exemplars] == sorted(filter(None, counts[:, column, -1]))[::-1]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +165,16 @@ def test_other_protocols(folder, settings, decisions):
     assert report.accuracy > 0.8
     assert report.matches.mean.shape == (3, 3, 5)
     assert report.matches.mean.min() >= 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_without_a_hierarchy_and_labels_in_any_script_get_a_page(tmp_path):
+    pictures, _ = demo_pictures(2, categories=CATEGORIES[:2])
+    report = gv.evaluate(gv.Categorizer(hierarchy=None), pictures, ["車", "車", "鍵\x01", "鍵\x01"])
+    assert report.metrics()["matches"] is None
+    confusion = Page(report.save(tmp_path).read_text("utf-8")).links[0]
+    drawing = ElementTree.fromstring(base64.b64decode(confusion.partition(",")[2]))
+    assert {"車", "鍵?"} <= set(drawing.itertext())
 
 
 def test_changes_depend_on_the_seed_and_reach_only_the_queries(folder):
