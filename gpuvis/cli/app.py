@@ -3,13 +3,17 @@
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from gpuvis.cli.categorize import categorize
 from gpuvis.cli.console import FAILED, say
+from gpuvis.cli.demo import demo
+from gpuvis.cli.evaluate import evaluate
+from gpuvis.cli.explain import explain
+from gpuvis.cli.find import find
+from gpuvis.cli.fit import fit
 from gpuvis.errors import GpuvisError
 
 app = typer.Typer(
@@ -18,9 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name in ("demo", "fit", "categorize", "explain", "evaluate", "find"):
-    if find_spec(f"gpuvis.cli.{name}"):
-        app.command()(getattr(import_module(f"gpuvis.cli.{name}"), name))
+for command in (demo, fit, categorize, explain, evaluate, find):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except GpuvisError as error:
         say(f"error: {error}")
     except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"error: {place}{error.strerror or error}")
     except Exception:  # Python's own status, 1, would tell a script that the work was done
         traceback.print_exc()
     sys.exit(FAILED)

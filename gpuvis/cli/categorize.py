@@ -22,7 +22,7 @@ def categorize(
     model: ModelFile,
     images: Annotated[
         list[Path] | None,
-        Argument(metavar="IMAGES...", help="Files, and folders to search.", readable=False),
+        Argument(metavar="IMAGES", help="Files, and folders to search.", readable=False),
     ] = None,
     output: Annotated[
         Path | None,
