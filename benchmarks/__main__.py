@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import CASES, Case, Measure, Row, Setup, Skipped, measure
+from benchmarks.harness import CASES, LONG_CASES, Case, Measure, Row, Setup, Skipped, measure
 from gpuvis.core.device import checked_device
 from gpuvis.errors import GpuvisError
 
@@ -32,14 +32,15 @@ def group(case: Case) -> str:
 
 
 def discover(names: list[str]) -> list[Case]:
-    """The cases with these names or in these modules; all of them without a name."""
+    """The cases with these names or in these modules; all but the long ones without a name."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         if not module.name.startswith("_"):
             import_module(f"benchmarks.{module.name}")
     known = {name for case in CASES for name in (case.__name__, group(case))}
     if unknown := set(names) - known:
         raise GpuvisError(f"no case {min(unknown)!r}; choose from {', '.join(sorted(known))}")
-    return [case for case in CASES if not names or {case.__name__, group(case)} & set(names)]
+    usual = {case for case in CASES if not names or group(case) in names} - LONG_CASES
+    return [case for case in CASES if case in usual or case.__name__ in names]
 
 
 def machine(device: torch.device) -> str:
@@ -85,7 +86,9 @@ def run(case: Case, device: torch.device, data: Path | None) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="cases or their modules (default: all)")
+    parser.add_argument(
+        "names", nargs="*", help="cases or their modules (default: all but the long cases)"
+    )
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     parser.add_argument(
         "--data",

@@ -92,12 +92,19 @@ class Measure:
 
 Case: TypeAlias = Callable[[Setup], Iterator[Row]]
 CASES: list[Case] = []
+LONG_CASES: set[Case] = set()
 
 
 def case(function: Case) -> Case:
     """Registers a case under its function's name."""
     CASES.append(function)
     return function
+
+
+def long_case(function: Case) -> Case:
+    """Registers a case that takes minutes, and so runs only when it is named."""
+    LONG_CASES.add(function)
+    return case(function)
 
 
 def threaded(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

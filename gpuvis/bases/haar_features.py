@@ -12,8 +12,8 @@ from gpuvis.core.device import chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
+from gpuvis.learn.memory import new_result
 from gpuvis.learn.points import PointsLike, as_tensor, checked_count
-from gpuvis.learn.results import new_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -206,13 +206,14 @@ class HaarFeatures(Stage):
                 sums = sums.int()  # a sum may wrap around, but the differences are still right
             # In the flattened integral, one corner of all windows is one run of values.
             stride = sums.shape[2]
-            runs = sums.flatten(1).unfold(1, (down - 1) * stride + across, 1)
+            runs = sums.flatten(1).unfold(1, (down - 1) * stride + across, 1).transpose(0, 1)
             for some in chunks(len(self.table), 4 * sums.nbytes, self.device):
                 y, x, weights = self.corners[:, some].mT
-                values = runs.new_zeros(len(batch), y.shape[1], runs.shape[2])
+                values = runs.new_zeros(y.shape[1], len(batch), runs.shape[2])
                 for place, weight in zip(y * stride + x, weights.to(runs.dtype), strict=True):
-                    values.addcmul_(runs[:, place], weight[:, None])
-                result[batch.index, some] = (values.unfold(2, across, stride) / white).float()
+                    values.addcmul_(runs.index_select(0, place), weight[:, None, None])
+                planes = values.unfold(2, across, stride).transpose(0, 1)
+                result[batch.index, some] = (planes / white).float()
         return result
 
     def plot(self, index: PointsLike | None = None) -> "Figure":

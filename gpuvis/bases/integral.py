@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.errors import GpuvisError
+from gpuvis.learn.memory import recycled_empty
 from gpuvis.learn.points import PointsLike, as_tensor
 
 ROW_VALUES = 1024  # in one row of all images, from which adding whole rows pays
@@ -19,7 +20,8 @@ def integral_image(values: PointsLike) -> Tensor:
         raise GpuvisError(f"values have the shape {tuple(values.shape)}; pass (..., H, W)")
     dtype = torch.float64 if values.is_floating_point() else torch.int64
     *batch, height, width = values.shape
-    sums = values.new_zeros((*batch, height + 1, width + 1), dtype=dtype)
+    sums = recycled_empty((*batch, height + 1, width + 1), values.device, dtype)
+    sums[..., 0, :], sums[..., 0] = 0, 0
     sums[..., 1:, 1:] = values
     sums.cumsum_(-1)
     if sums.device.type != "cpu" or sums[..., 0, :].numel() < ROW_VALUES:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gpuvis.bases.orthonormal import as_signals, unit_signals
 from gpuvis.core.device import chunks
+from gpuvis.learn.memory import recycled_empty
 from gpuvis.learn.points import PointsLike, checked_count
 
 
@@ -42,7 +43,9 @@ def _in_levels(x: PointsLike, dims: int, levels: int | None, inverse: bool) -> T
     size = signals.shape[-dims:]
     count = (max(size) - 1).bit_length()
     count = count if levels is None else min(checked_count("levels", levels, 0), count)
-    values = signals.clone(memory_format=torch.contiguous_format).view(-1, *size)
+    values = (
+        recycled_empty(signals.shape, signals.device, signals.dtype).copy_(signals).view(-1, *size)
+    )
     for some in chunks(len(values), 4 * values[:1].nbytes, values.device):
         for level in reversed(range(count)) if inverse else range(count):
             corner = (some, *(slice(math.ceil(side / 2**level)) for side in size))

@@ -21,7 +21,7 @@ from gpuvis.core.device import checked_device, chunk_size, chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike, luma
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.distances import Metric, checked_metric
-from gpuvis.learn.results import new_result
+from gpuvis.learn.memory import new_result
 
 TILE_BYTES = 64  # per pixel of a tile, for choosing its size
 PAIR_BYTES, MASKED_PAIR_BYTES = 12, 48  # per pixel, for one image and one template

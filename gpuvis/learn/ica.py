@@ -10,7 +10,7 @@ from gpuvis.core.device import chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.learn.points import PointsLike, as_problems, checked_count, like_fitted
-from gpuvis.learn.principal import canonical_sign, pca, whitening_scale
+from gpuvis.learn.principal import PrincipalAxes, canonical_sign, pca, whitening_scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,8 +66,8 @@ def fast_ica(
         exact = points[some].double()
         axes.append(pca(exact, count, weights[some]))
         whitening = axes[-1].components * whitening_scale(axes[-1].variance)[..., None]
-        white.append(whitening @ (exact - axes[-1].mean[:, None]).mT)
-    principal = axes[0].cat(axes)
+        white.append((whitening @ exact.mT).sub_(whitening @ axes[-1].mean[..., None]))
+    principal = PrincipalAxes.cat(axes)
     present = principal.variance > 0
 
     generator = torch.Generator().manual_seed(seed)

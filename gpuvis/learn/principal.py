@@ -90,7 +90,7 @@ def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
     total, products = (mass.new_zeros(batch, rows, width) for rows in (1, width))
     arrays: list[Any] = [points, guess, roots, total, products]
     x, origin, root, total_sum, product_sum = (
-        (a.numpy() for a in arrays) if _suits_numpy(points) else arrays
+        (a.detach().numpy() for a in arrays) if _suits_numpy(points) else arrays
     )
     for some in chunks(count, 0, points.device, size):
         rows = x[:, some] if near else x[:, some] - origin

@@ -42,7 +42,7 @@ def _draw_patches(
         axes = figure.add_subplot(*_grid(len(rows)), number + 1, xticks=[], yticks=[])
         axes.set_title(title, fontsize=8, pad=2)
         if len(shape) == 1:
-            axes.plot(row.numpy(), linewidth=1)
+            axes.plot(row.numpy(), linewidth=1, drawstyle="steps-mid")
             continue
         # Signed patches have 0 at mid grey, each at its own contrast; the others share a scale.
         shown = 0.5 + row / (2 * row.abs().max() + 1e-30) if signed else row / (rows.max() + 1e-30)

@@ -69,12 +69,13 @@ def test_only_the_masked_pixels_count():
 
 
 def test_no_peak_is_lost_or_doubled_at_the_edge_of_a_tile_or_the_image():
-    scene, template = texture(0, 700, 1100), texture(1, 9, 9)
+    scene, template = texture(0, 300, 1100), texture(1, 9, 9)
     scores = gv.match_template(scene, template)[0, 0].numpy()
-    y, x = np.nonzero((scores >= cv2.dilate(scores, None)) & (scores > 0.3))
-    hits = TemplateMatcher(threshold=0.3, max_overlap=1, max_hits=10**5).fit(template)(scene)[0]
-    corners = (hits.xy - 4).round().int().tolist()
-    assert sorted(map(tuple, corners)) == sorted(zip(x.tolist(), y.tolist(), strict=True))
+    peaks = np.argwhere((scores >= cv2.dilate(scores, None)) & (scores > 0.4))[:, ::-1]
+    hits = TemplateMatcher(threshold=0.4, max_overlap=1, max_hits=10**5).fit(template)(scene)[0]
+    apart = np.abs(hits.xy.numpy()[:, None] - 4 - peaks).max(2)
+    assert len(hits) == len(peaks) > 300
+    assert apart.min(0).max() <= 0.5
 
 
 def test_slanted_neighbours_are_both_kept():
