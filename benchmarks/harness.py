@@ -31,8 +31,9 @@ from typing import Any, TypeAlias
 import psutil
 import torch
 
-MAX_REPEATS = 9
-ROW_SECONDS = 2.0  # a row's timed runs are repeated until they have taken this long
+ROW_SECONDS = 1.5  # the sides take turns until this has passed
+TURN_SECONDS = 0.1  # a side runs again and again for at least this long
+PAUSE_SECONDS = 0.12  # before a turn; the other side's idle threads spin for about 0.1 s
 SLOW_SECONDS = 5.0  # a side that takes longer runs only once
 SAMPLE_SECONDS = 0.002  # between two looks at the memory in use
 
@@ -127,15 +128,23 @@ def measure(row: Row) -> list[Measure]:
     times: list[list[float]] = [[] for _ in sides]
     for index in quick:
         first[index] = _watched(sides[index])
-    for _ in range(MAX_REPEATS):
+    end = time.perf_counter() + ROW_SECONDS
+    while quick and time.perf_counter() < end:
         for index in quick:
-            times[index].append(_timed(sides[index].run)[0])
-        if sum(map(sum, times)) > ROW_SECONDS:
-            break
+            times[index] += _turn(sides[index].run)
     return [
         Measure(statistics.median(seconds or [run.seconds]), run.memory, run.quality)
         for run, seconds in zip(first, times, strict=True)
     ]
+
+
+def _turn(run: Callable[[], Any]) -> list[float]:
+    time.sleep(PAUSE_SECONDS)
+    end = time.perf_counter() + TURN_SECONDS
+    times = [_timed(run)[0]]
+    while time.perf_counter() < end:
+        times.append(_timed(run)[0])
+    return times
 
 
 def _timed(run: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,4 +1,4 @@
-"""k-means, PCA and FastICA, on patches of real photographs."""
+"""k-means, PCA and FastICA, on patches of real photographs. Inertia is the mean over the rows."""
 
 import warnings
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def kmeans_row(setup: Setup, x: np.ndarray, clusters: int) -> Row:
         return np.asarray(model.centroids)
 
     def inertia(centers: np.ndarray) -> str:
-        return f"inertia {faiss.knn(x, centers, 1)[0].mean(dtype=np.float64):,.0f} a row"
+        return f"inertia {faiss.knn(x, centers, 1)[0].mean(dtype=np.float64):,.0f}"
 
     return Row(
         f"`KMeans({clusters})`, {len(x):,} x {x.shape[1]}",
@@ -55,7 +55,7 @@ def kmeans(setup: Setup) -> Iterator[Row]:
         yield kmeans_row(setup, patches(setup, count, 8, 16), 256)
 
     def inertia(total: float) -> str:
-        return f"inertia {total / (256 * 256):,.0f} a row"
+        return f"inertia {total / (256 * 256):,.0f}"
 
     x = patches(setup, 256 * 256, 5, 5).reshape(256, 256, -1)
     points = torch.from_numpy(x).to(setup.device)

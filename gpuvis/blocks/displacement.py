@@ -46,6 +46,7 @@ class Displacement(Table):
         displacement: (B, 2, H, W) pixels, x then y. Invalid pixels hold their best guess.
         valid: (B, H, W) False where the block is flat, ambiguous or hidden in the second image.
         score: (B, H, W) the match's block distance or correlation, averaged over its support.
+            It is infinite where every displacement leaves the second image.
     """
 
     displacement: Tensor

@@ -10,6 +10,7 @@ from gpuvis.learn.points import require_finite, take_rows
 
 MAX_ROUNDS = 32  # more centres than this are placed several at a time
 ROUND_CENTERS = 32  # at most, which bounds a round's distance matrix
+EXTRA_TRIALS = 7  # at most, beyond two candidates for each centre
 SAMPLE_PER_CENTER = 8  # rows that the start looks at
 MIN_SAMPLE = 2048  # rows
 
@@ -31,7 +32,9 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
     for placed in range(1, count, step):
         wanted = min(step, count - placed)
         # The last centres need the most trials: by then most draws land in a cluster that has one.
-        trials = 2 + round(2 * math.log(count) * ((placed + wanted) / count) ** 2)
+        trials = 2 + round(
+            min(2 * math.log(count), EXTRA_TRIALS) * ((placed + wanted) / count) ** 2
+        )
         chances = weights * (distance + 1e-30)
         candidates = _draw(chances, _uniform(wanted * trials, generator))
         saving = (2 * take_rows(offsets, candidates)) @ offsets.mT
