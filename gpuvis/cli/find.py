@@ -1,7 +1,6 @@
 """`gpuvis find`."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -83,6 +82,7 @@ def find(
 def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | str"]:
     """What is in each scene, or why it cannot be read."""
     from gpuvis.io.decode import read_picture
+    from gpuvis.io.threads import decoding_pool
 
     def read(file: "Found") -> "Picture | str":
         try:
@@ -90,7 +90,7 @@ def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | 
         except ImageError as error:
             return str(error).removeprefix(f"{file.path}: ")
 
-    with ThreadPoolExecutor() as pool:
+    with decoding_pool() as pool:
         decoded = list(pool.map(read, files))
     found = iter(finder([picture for picture in decoded if not isinstance(picture, str)]))
     return [picture if isinstance(picture, str) else next(found) for picture in decoded]

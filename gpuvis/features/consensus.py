@@ -30,9 +30,10 @@ MIN_TOLERANCE = 2.5  # pixels
 MAX_TURN = math.radians(35)  # between a pose and a match that agrees with it
 MAX_LOG_SCALE = 0.5  # likewise
 MAX_STRETCH = 5.0  # of a pose; a plane seen from 78 degrees aside
-SHARED_MATCHES = 0.3  # a pose that shares more of its matches with a better one repeats it
-SAME_PLACE = 0.25  # so does one whose centre is nearer than this share of the better one's sides
-SAME_AREA = 2.0  # and whose area is within this factor
+SHARED_MATCHES = 0.3  # of a pose's matches; see `distinct_poses` for this and the next three
+FEW_MATCHES = 0.15  # of the better pose's
+SAME_CENTRE = 0.25  # of the better pose's sides
+SAME_AREA = 2.5  # a factor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,18 +94,30 @@ def fit_poses(seeds: Pairs, pairs: Pairs) -> tuple[Tensor, Tensor]:
     return poses, agree & sound[..., None]
 
 
-def distinct_poses(poses: Tensor, size: Tensor, agree: Tensor, min_matches: int) -> Tensor:
-    """(B, H): which poses, of pictures of (B, H, 2) size, have enough matches and repeat none."""
+def distinct_poses(
+    poses: Tensor, size: Tensor, agree: Tensor, pairs: Pairs, min_matches: int
+) -> Tensor:
+    """(B, H): which poses, of pictures of (B, H, 2) size, have enough matches and repeat none.
+
+    A pose repeats a better one if it shares many matches with it. So does one of a like area that
+    has the same centre, or only a few matches, inside the other's outline: such are left over by
+    perspective, or come from another picture of the same thing.
+    """
     members = agree.float()
     support = members.sum(2)
-    order = torch.arange(support.shape[1], device=poses.device)
-    rank = support - order / len(order)
+    rank = support - torch.arange(support.shape[1], device=poses.device) / support.shape[1]
+    area = determinant(poses) * size.prod(-1)
+
     # From here on, dimension 1 is the better pose, and dimension 2 the one that may repeat it.
+    def within(share: float, xy: Tensor) -> Tensor:
+        place = mapped(inverted(poses)[:, :, None], xy[:, None]) / size[:, :, None] - 0.5
+        return torch.maximum(*place.abs_().unbind(-1)) < share
+
     shared = members @ members.mT > SHARED_MATCHES * support[:, None]
-    centre, area = mapped(poses, size / 2), determinant(poses) * size.prod(-1)
-    offset = mapped(inverted(poses)[:, :, None], centre[:, None]) / size[:, :, None] - 0.5
     alike = (area[..., None] / area[:, None]).log().abs() < math.log(SAME_AREA)
-    repeats = shared | (alike & (offset.abs().amax(-1) < SAME_PLACE))
+    few = support[:, None] < FEW_MATCHES * support[..., None]
+    left_over = few & within(0.5, members @ pairs.target / support[..., None])
+    repeats = shared | (alike & (left_over | within(SAME_CENTRE, mapped(poses, size / 2))))
     return (support >= min_matches) & ~(repeats & (rank[..., None] > rank[:, None])).any(1)
 
 

@@ -17,6 +17,7 @@ LENGTH = CELLS * CELLS * DIRECTIONS
 PATCH_RADIUS = 7.5  # sigmas; the outer cells fade out beyond the region
 PATCH_SIZE = 13  # samples along a side
 SAMPLE_BYTES = 128  # of working memory per sample of a patch
+FLAT = 1e-4  # a shorter histogram is rounding; an edge of one grey level gives a hundred times this
 CLIP = 0.2  # of the descriptor's length, so that no strong edge dominates
 
 
@@ -32,7 +33,8 @@ def sift_descriptors(patches: Tensor, root: bool = True) -> Tensor:
     """
     parts = chunks(len(patches), SAMPLE_BYTES * patches.shape[-1] ** 2, patches.device)
     histograms = torch.cat([_histograms(patches[part]) for part in parts])
-    histograms.clamp_(max=CLIP * histograms.norm(dim=1, keepdim=True))
+    length = histograms.norm(dim=1, keepdim=True)
+    histograms.clamp_(max=F.threshold(length, FLAT, 0).mul_(CLIP))
     if root:
         return histograms.div_(histograms.sum(1, keepdim=True).clamp_(min=1e-12)).sqrt_()
     return F.normalize(histograms)

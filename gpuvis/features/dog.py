@@ -14,7 +14,7 @@ from gpuvis.features.scale_space import Pyramid
 
 BAND_BYTES = 20  # of working memory per value of the pyramid
 EARLY_SHARE = 0.8  # of the contrast, which an extremum needs before it is refined
-MAX_SHIFT = 1.5  # pixels or levels; a fit that moves further is not trusted
+MAX_SHIFT = 1.0  # pixels or levels; a fit that moves further is not trusted
 FALSE_SLANT = 0.7  # a round DoG peak has this times dx * dy / height as its mixed derivative
 
 
@@ -56,18 +56,29 @@ def _extrema(pyramid: Pyramid, threshold: float) -> tuple[Tensor, list[Tensor]]:
     mask = pyramid.atlas.new_zeros(starts[-1] // 8 + 1, 8, dtype=torch.bool)
     for own, shape, span in zip(pyramid.octaves, shapes, pairwise(starts), strict=True):
         _mark_extrema(own.gaussians, threshold, mask.view(-1)[slice(*span)].view(shape))
-    # Few flags are set, and a search through eight at a time is seven times as fast.
-    group = mask.view(torch.int64).view(-1).nonzero()[:, 0]
-    hit, flag = mask.index_select(0, group).nonzero().T
-    index = 8 * group[hit] + flag
-
+    index = _set_flags(mask)
     octave = sum((index >= start for start in starts[1:-1]), torch.zeros_like(index))
     facts = [(start, *shape[1:]) for start, shape in zip(starts, shapes, strict=False)]
     start, *lengths = _look_up(facts, octave)
     place = [index - start]
     for length in reversed(lengths):
         place[:1] = place[0] // length, place[0] % length
-    return octave, place
+
+    # A blob of the scale at which two octaves meet may peak in both. The finer has the better place.
+    owner, level, row, column = place
+    start, levels, height, width = _look_up(facts, (octave - 1).relu())
+    finer = start + (((owner + 1) * levels - 1) * height + 2 * row) * width + 2 * column
+    steps = torch.arange(3, device=index.device)[:, None]
+    around = ((finer + steps * width)[:, None] + steps).flatten(0, 1).clamp_(0, starts[-1])
+    rows = ((octave == 0) | (level > 0) | ~mask.view(-1)[around].any(0)).nonzero()[:, 0]
+    return octave[rows], [part[rows] for part in place]
+
+
+def _set_flags(mask: Tensor) -> Tensor:
+    """The (N,) flat places of a sparse (M, 8) mask. Eight at a time is seven times as fast."""
+    group = mask.view(torch.int64).view(-1).nonzero()[:, 0]
+    hit, flag = mask.index_select(0, group).nonzero().T
+    return 8 * group[hit] + flag
 
 
 def _mark_extrema(gaussians: Tensor, threshold: float, mask: Tensor) -> None:
@@ -112,9 +123,10 @@ def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Ten
     Returns:
         (3, N) the shifts in x, y and level; (N,) the heights; the curvatures xx, yy and xy.
     """
-    slope, bend = (cubes[2] - cubes[0]) / 2, cubes[2] + cubes[0] - 2 * cubes[1]
-    level = -slope[1, 1] / bend[1, 1]
-    plane = cubes[1] + level * (slope + level / 2 * bend)
+    # The peak in scale is sought between the pixels, since beside a blob it lies too high.
+    x, y = _vertex(cubes[1, 1]), _vertex(cubes[1, :, 1])
+    level = _vertex(_parabola(_parabola(cubes.movedim(0, 2), y), x))
+    plane = _parabola(cubes, level)
     xx, yy, xy = (second[:, 0, 0] for second in hessian(plane.permute(2, 0, 1)))
     dx, dy = (plane[1, 2] - plane[1, 0]) / 2, (plane[2, 1] - plane[0, 1]) / 2
     # Seen from off its centre, even a round bump has a mixed derivative, which a quadratic would
@@ -123,3 +135,18 @@ def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Ten
     determinant = xx * yy - xy * xy
     x, y = (xy * dy - yy * dx) / determinant, (xy * dx - xx * dy) / determinant
     return torch.stack([x, y, level]), plane[1, 1] + (dx * x + dy * y) / 2, (xx, yy, xy)
+
+
+def _vertex(values: Tensor) -> Tensor:
+    """(N,) where the parabolas through (3, N) values at -1, 0 and 1 peak."""
+    before, middle, after = values
+    return (after - before) / (4 * middle - 2 * (before + after))
+
+
+def _parabola(values: Tensor, at: Tensor) -> Tensor:
+    """(..., N) the parabolas through (3, ..., N) values at -1, 0 and 1, at (N,) places."""
+    before, middle, after = values
+    half, square = at / 2, at * at
+    return (
+        (middle * (1 - square)).addcmul_(before, half * (at - 1)).addcmul_(after, half * (at + 1))
+    )

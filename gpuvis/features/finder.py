@@ -69,7 +69,7 @@ class ObjectFinder(Stage):
         labels = _labels(images, labels)
         sizes, parts = self._anchor.new_empty(len(images), 2), []
         for batch, found in self.sift.stream(images):
-            sizes[batch.index] = batch.box[:, 2:]
+            sizes[batch.index] = batch.original_size
             kept = segment_rank(found.owner) < PICTURE_FEATURES
             parts.append(
                 (batch.index, Ragged(found.rows.take(kept), found.owner[kept], len(found)))
@@ -115,9 +115,10 @@ class ObjectFinder(Stage):
         rows = _padded(torch.arange(len(scene), device=self.device), scene, len(features))
         each = FIT_BYTES * seed_rows.shape[1] * rows.shape[1]
         for part in chunks(len(features), each, self.device):
-            seeds = _take_padded(pairs, seed_rows[part])
-            poses, agree = fit_poses(seeds, _take_padded(pairs, rows[part]))
-            hit = distinct_poses(poses, seeds.size, agree, self.min_matches).nonzero(as_tuple=True)
+            seeds, own = _take_padded(pairs, seed_rows[part]), _take_padded(pairs, rows[part])
+            poses, agree = fit_poses(seeds, own)
+            distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
+            hit = distinct.nonzero(as_tuple=True)
             detection, member = agree[hit].nonzero().T
             used = points.take(rows[part][hit[0][detection], member])
             found = self._detections(seeds.picture[hit], poses[hit], agree[hit].sum(1), used)

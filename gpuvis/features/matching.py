@@ -90,7 +90,7 @@ def distinct_nearest(
     if len(candidates) < 2 or not len(queries):
         none = queries.new_empty(0, dtype=torch.long)
         return Matches(none, none, queries.new_empty(0))
-    nearest = _two_nearest(queries, candidates, groups)
+    nearest = _two_nearest(queries, candidates, None if groups is None else groups.float())
     distance, runner_up = ((candidates[index] - queries).norm(dim=1) for index in nearest)
     rows = (distance < ratio * runner_up).nonzero()[:, 0]
     return Matches(rows, nearest[0][rows], distance[rows])
@@ -110,7 +110,8 @@ def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = No
         best = highest(scores[None])[1]
         scores.scatter_(0, best, -torch.inf)
         if groups is not None:
-            scores.masked_fill_(groups[:, None] != groups[best], -torch.inf)
+            # A penalty in floats, which unlike a mask is vectorized.
+            scores.sub_((groups[:, None] - groups[best]).abs_(), alpha=1e30)
         found.append(torch.cat([best, highest(scores[None])[1]]))
     return torch.cat(found, 1)
 

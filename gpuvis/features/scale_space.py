@@ -21,6 +21,7 @@ from gpuvis.learn.points import checked_count
 CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have
 SMALLEST_SIDE = 12  # pixels; a smaller octave is built only on request
 SAMPLE_BYTES = 64  # of working memory per sample of a patch
+INSET = 0.01  # pixels that samples keep from a level's border, lest rounding reach the next level
 SHARES = 8  # grid_sample gives a CPU thread one image, so a lone image poses as this many
 
 
@@ -50,8 +51,8 @@ class Pyramid:
     Attributes:
         octaves: finest first; views into `atlas`.
         atlas: (B, 1, rows, columns) all levels, so that one call samples any.
-        places: (S, 7) for each level to sample, its sigma and three (x, y) pairs in the atlas's
-            -1..1 coordinates: the length of an input pixel, the first pixel and the last.
+        places: (S, 9) for each level to sample, its sigma and four (x, y) pairs in the atlas's
+            -1..1 coordinates: the length of an input pixel, the first pixel, and the bounds.
     """
 
     octaves: tuple[Octave, ...]
@@ -101,8 +102,8 @@ class Pyramid:
         """(..., 2, 5) for the atlas's x and y: the patch's affine map, and its level's bounds."""
         sigmas = self.places[:, 0]
         level = torch.bucketize(sigma.contiguous(), (sigmas[1:] * sigmas[:-1]).sqrt())
-        scale, first, last = self.places[:, 1:].unflatten(1, (3, 2, 1))[level].unbind(-3)
-        return torch.cat([axes * scale, first.addcmul(xy[..., None], scale), first, last], -1)
+        scale, origin, first, last = self.places[:, 1:].unflatten(1, (4, 2, 1))[level].unbind(-3)
+        return torch.cat([axes * scale, origin.addcmul(xy[..., None], scale), first, last], -1)
 
 
 def _sample(atlas: Tensor, frames: Tensor, size: int) -> Tensor:
@@ -171,7 +172,7 @@ class ScaleSpace(Stage):
         boxes = _layout(map(len, levels), height, width)
         rows, columns = (max(box[axis].stop for box in boxes) for axis in (0, 1))
         atlas = recycled_empty((count, 1, rows, columns), self.device)
-        # Sampling at a level's border touches the gaps, with a weight near 0: they must be finite.
+        # Sampling a level of a single row or column touches the gaps, so they must be finite.
         atlas[:, :, boxes[0][0].stop :], atlas[..., width:] = 0, 0
         octaves, places = [], []
         for o, (own, (down, across)) in enumerate(zip(levels, boxes, strict=True)):
@@ -183,7 +184,8 @@ class ScaleSpace(Stage):
             # Neighbouring octaves share three blurs; each is sampled from one of them.
             for i in range(1 if o else 0, len(own) - (2 if o < total - 1 else 0)):
                 x, y = across.start + 0.5, down.start + i * h + 0.5
-                places.append((sigmas[i], 1 / step, 1 / step, x, y, x + w - 1, y + h - 1))
+                bounds = (x + INSET, y + INSET, x + w - 1 - INSET, y + h - 1 - INSET)
+                places.append((sigmas[i], 1 / step, 1 / step, x, y, *bounds))
         table = torch.tensor(places, dtype=torch.float32, device="cpu")
         table[:, 1::2] *= 2 / columns
         table[:, 2::2] *= 2 / rows

@@ -6,11 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike
+from gpuvis.core.images import Images, ImagesLike, MasksLike
 from gpuvis.core.ragged import Ragged, Rows, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.affine import affine_axes
+from gpuvis.features.canvases import Canvases, canvas_batches
 from gpuvis.features.descriptor import LENGTH, PATCH_RADIUS, PATCH_SIZE, sift_descriptors
 from gpuvis.features.dog import dog_keypoints
 from gpuvis.features.geometry import inverted, product
@@ -33,8 +34,8 @@ CPU_BYTES_PER_PIXEL = 8
 CUDA_BYTES_PER_PIXEL = 250
 
 # From a pyramid and its batch to keypoints and their (N,) ascending images in the batch.
-Locator = Callable[[Pyramid, ImageBatch], tuple[Keypoints, Tensor]]
-Stream = Iterator[tuple[ImageBatch, Ragged[Features]]]
+Locator = Callable[[Pyramid, Canvases], tuple[Keypoints, Tensor]]
+Stream = Iterator[tuple[Canvases, Ragged[Features]]]
 
 
 class SIFT(Stage):
@@ -57,7 +58,7 @@ class SIFT(Stage):
         max_features: int = 4096,
         affine: bool = False,
         root: bool = True,
-        contrast: float = 0.04,
+        contrast: float = 0.035,
         edge_ratio: float = 10.0,
         max_side: int = 3200,
         patch_size: int | None = None,
@@ -83,7 +84,7 @@ class SIFT(Stage):
     def stream(
         self, images: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
     ) -> Stream:
-        """Yields each `ImageBatch` with its features, for more images than memory can hold."""
+        """Yields each batch with its features, for more images than memory can hold."""
         return self._extract(Images(images, masks), self._detect, batch_size)
 
     def describe(
@@ -101,12 +102,12 @@ class SIFT(Stage):
                 "Keypoints.at(xy, sigma) makes them"
             )
 
-        def given(_: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+        def given(_: Pyramid, batch: Canvases) -> tuple[Keypoints, Tensor]:
             own = [tables[index] for index in batch.index.tolist()]
             points = Keypoints.cat([Keypoints(t.xy, t.axes, t.response) for t in own])
             counts = torch.tensor([len(table) for table in own], device=self.device)
             owner = torch.repeat_interleave(counts, output_size=len(points))
-            return points.to(self.device).transformed(inverted(batch.to_original())[owner]), owner
+            return points.to(self.device).transformed(inverted(batch.to_original)[owner]), owner
 
         return self._gathered(self._extract(images, given, batch_size))
 
@@ -118,18 +119,19 @@ class SIFT(Stage):
         masks: MasksLike = None,
         batch_size: int | None = None,
     ) -> Ragged[Features]:
-        """Describes upright keypoints on a grid, row by row.
+        """Describes upright keypoints on a grid that starts at `step // 2`, row by row.
 
         `step` and `sigma` are pixels of the image once it is reduced to `max_side`.
         """
         checked_count("step", step)
 
-        def grid(_: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
-            rows, columns = (range((n - 1) % step // 2, n, step) for n in batch.pixels.shape[2:])
-            spans = (range(len(batch)), rows, columns)
-            steps = [torch.arange(s.start, s.stop, s.step, device=self.device) for s in spans]
-            places = torch.cartesian_prod(*steps)
-            return _inside_mask(Keypoints.at(places[:, 1:].flip(1), sigma), places[:, 0], batch)
+        def grid(_: Pyramid, batch: Canvases) -> tuple[Keypoints, Tensor]:
+            sides = batch.grey.shape[2:]
+            rows, columns = (torch.arange(n, device=self.device)[step // 2 :: step] for n in sides)
+            places = torch.cartesian_prod(
+                torch.arange(len(batch), device=self.device), rows, columns
+            )
+            return _shown(Keypoints.at(places[:, 1:].flip(1), sigma), places[:, 0], batch)
 
         return self._gathered(self._extract(Images(images, masks), grid, batch_size))
 
@@ -145,16 +147,14 @@ class SIFT(Stage):
 
     def _extract(self, images: Images, locate: Locator, batch_size: int | None) -> Stream:
         each = CUDA_BYTES_PER_PIXEL if self._anchor.is_cuda else CPU_BYTES_PER_PIXEL
-        for batch in images.batches(
-            self.device, bytes_per_pixel=each, batch_size=batch_size, max_side=self.max_side
-        ):
+        for batch in canvas_batches(images, self.device, each, batch_size, self.max_side):
             found, owner = self._features(batch, locate)
             # Copies, since tensors from inference mode cannot be changed or trained on.
             yield batch, Ragged(found.map(torch.clone), owner.clone(), len(batch))
 
     @torch.inference_mode()
-    def _features(self, batch: ImageBatch, locate: Locator) -> tuple[Features, Tensor]:
-        pyramid = self.scale_space(batch.grey())
+    def _features(self, batch: Canvases, locate: Locator) -> tuple[Features, Tensor]:
+        pyramid = self.scale_space(batch.grey)
         points, owner = locate(pyramid, batch)
         if self.patch_size:
             values = _sample(pyramid, points, owner, REGION_RADIUS, self.patch_size).flatten(1)
@@ -162,11 +162,11 @@ class SIFT(Stage):
             patches = _sample(pyramid, points, owner, PATCH_RADIUS, PATCH_SIZE)
             values = sift_descriptors(patches, self.root)
         features = Features(points.xy, points.axes, points.response, values)
-        return features.transformed(batch.to_original()[owner]), owner
+        return features.transformed(batch.to_original[owner]), owner
 
-    def _detect(self, pyramid: Pyramid, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
+    def _detect(self, pyramid: Pyramid, batch: Canvases) -> tuple[Keypoints, Tensor]:
         found = dog_keypoints(pyramid, self.contrast / self.scale_space.levels, self.edge_ratio)
-        points, owner = _inside_mask(*found, batch)
+        points, owner = _shown(*found, batch)
         # At equal response, the larger of two keypoints is more often found again.
         best = segment_topk(points.response * points.sigma, owner, self.max_features)
         points, owner = points.take(best), owner[best]
@@ -197,11 +197,6 @@ def _sample(pyramid: Pyramid, points: Keypoints, owner: Tensor, radius: float, s
     return pyramid.packed_patches(owner, points.xy, radius * points.axes, blur, size)
 
 
-def _inside_mask(points: Keypoints, owner: Tensor, batch: ImageBatch) -> tuple[Keypoints, Tensor]:
-    mask = batch.mask()
-    if mask is None:
-        return points, owner
-    x, y = points.xy.round().long().clamp_(min=0).T
-    inside = mask[owner, 0, y.clamp(max=mask.shape[2] - 1), x.clamp(max=mask.shape[3] - 1)] >= 0.5
-    rows = inside.nonzero()[:, 0]
+def _shown(points: Keypoints, owner: Tensor, batch: Canvases) -> tuple[Keypoints, Tensor]:
+    rows = batch.shows(points.xy, owner).nonzero()[:, 0]
     return points.take(rows), owner[rows]

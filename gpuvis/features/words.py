@@ -87,8 +87,10 @@ class VisualWords(Stage):
             if len(sample.rows) == total
             else (found for _, found in self.sift.stream(images))
         )
-        holders = sum((self._counts(found) > 0).sum(0) for found in everything)
-        self.idf = torch.log((1 + len(images)) / (1 + torch.as_tensor(holders))) + 1
+        holders = self._anchor.new_zeros(self.n_words)
+        for found in everything:
+            holders += (self._counts(found) > 0).sum(0)
+        self.idf = torch.log((1 + len(images)) / (1 + holders)) + 1
         return self
 
     def forward(
@@ -120,7 +122,7 @@ class VisualWords(Stage):
         return self.pca.inverse_transform(self.kmeans.centers) if self.pca else self.kmeans.centers
 
     def plot(self) -> "Figure":
-        """Draws the words, the most frequent first."""
+        """Draws the 64 most frequent words."""
         from gpuvis.plot.features import plot_vocabulary
 
         return plot_vocabulary(self)

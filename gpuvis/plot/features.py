@@ -18,6 +18,7 @@ from gpuvis.features.descriptor import CELLS, DIRECTIONS
 from gpuvis.features.patches import patch_points
 from gpuvis.io.decode import ImageLike
 from gpuvis.plot.figure import new_figure, show_image
+from gpuvis.plot.learn import plot_templates
 
 SIDE = 9.0  # inches, of a figure's longer side
 DRAWN_RADIUS = 2.0  # sigmas
@@ -79,8 +80,6 @@ def plot_detections(detections: Detections, scene: ImageLike) -> Figure:
 
 def plot_vocabulary(words: VisualWords) -> Figure:
     """Each word as a grey patch, or as 4 x 4 stars with an arm for each gradient direction."""
-    from gpuvis.plot.learn import plot_templates
-
     size, vocabulary = words.sift.patch_size, words.vocabulary.cpu()
     pictures = vocabulary.view(-1, size, size) if size else _stars(vocabulary)
     shape = tuple(pictures.shape[1:])
@@ -93,7 +92,8 @@ def _stars(descriptors: Tensor) -> Tensor:
     x, y, _ = patch_points(STAR_SIZE, angles.device)
     along, across = x * angles.cos() + y * angles.sin(), y * angles.cos() - x * angles.sin()
     arms = ((along > 0.1) & (along < 0.9) & (across.abs() < 0.1)).float()
-    cells = descriptors.relu().square().view(-1, CELLS, CELLS, DIRECTIONS) @ arms
+    brightness = descriptors.relu() / descriptors.amax(1, keepdim=True).clamp(min=1e-12)
+    cells = brightness.view(-1, CELLS, CELLS, DIRECTIONS) @ arms
     return cells.unflatten(3, (STAR_SIZE, STAR_SIZE)).transpose(2, 3).flatten(3).flatten(1, 2)
 
 
