@@ -14,8 +14,8 @@ from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.blur import gaussian_blur
-from gpuvis.features.memory import recycled_empty
 from gpuvis.features.patches import patch_points
+from gpuvis.learn.memory import recycled_empty
 from gpuvis.learn.points import checked_count
 
 CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have
