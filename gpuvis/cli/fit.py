@@ -55,6 +55,7 @@ def fit(
     from gpuvis.core import Images
     from gpuvis.core.device import checked_device
     from gpuvis.io.atomic import check_writable
+    from gpuvis.io.find import Search
     from gpuvis.io.image_file import is_image
 
     check_writable(output)
@@ -75,6 +76,8 @@ def fit(
         f"Wrote {output}: {counted(len(model.labels), 'prototype')} of "
         f"{counted(len(model.categories), 'category')}"
     )
+    if passed_over := Search([prototypes], masks).passed_over:  # a label may have gone missing
+        say(f"Passed over {counted(passed_over, 'file')} as not images")
     _report_lookalikes(model)
 
 

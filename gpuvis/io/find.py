@@ -186,4 +186,6 @@ def read_path_list(path: Path) -> list[Path]:
         text = file.read()
     if "\0" in text:
         raise GpuvisError(f"{path}: is not a list of paths; save one to a line, as UTF-8")
-    return [Path(line) for line in text.split("\n") if line.strip()]
+    lines = filter(str.strip, text.split("\n"))
+    # Spaces and quotes around a path are dropped, unless they are really part of its name.
+    return [Path(line if os.path.lexists(line) else line.strip(' \t"')) for line in lines]

@@ -46,7 +46,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "PIL", "matplotlib"}
-    assert all(f"  {name} " in done.stdout for name in ("fit", "categorize", "explain"))
+    assert all(f"  {name} " in done.stdout for name in ("demo", "fit", "evaluate", "find"))
 
 
 def test_version(run):
@@ -86,7 +86,9 @@ def test_fit_settings_reach_the_model(run):
 def test_adding_a_lookalike_names_it(run):
     Path("more").mkdir()
     shutil.copy("known/cup/000.png", "more/=mug.png")
+    Path("more/bowl.svg").touch()
     status, _, said = run("fit more --add-to m -o m")
+    assert "Passed over 1 file" in said
     assert (status, gv.load("m").categories) == (0, ["=mug", *CATEGORIES])
     assert "hardly be told apart" in said and "=mug (more/=mug.png)" in said
     assert ",'=mug," in run("categorize m known/cup")[1]

@@ -138,6 +138,9 @@ def test_colour_profiles(tmp_path):
     rgba = np.dstack([scene(), np.tri(64, 96, dtype=np.uint8) * 255])
     Image.fromarray(rgba[..., [2, 1, 0, 3]]).save(tmp_path / "bgr.png", icc_profile=swapped)
     assert_shows(tmp_path / "bgr.png", rgba, 0.5)
+    large = Image.new("RGBA", (1100, 1000), (0, 0, 255, 51))
+    large.save(tmp_path / "large.png", icc_profile=swapped, compress_level=0)
+    assert_shows(tmp_path / "large.png", np.full((10, 11, 4), (255, 0, 0, 51)), 0.5, max_side=11)
 
     Image.new("LA", (4, 4), (55, 77)).save(tmp_path / "grey.png", icc_profile=linear_grey_profile())
     assert_shows(tmp_path / "grey.png", np.full((4, 4, 2), (128, 77)), 1)
@@ -176,6 +179,14 @@ def test_large_files_are_reduced_early_to_the_same_picture(tmp_path, name, orien
     got, wanted = read_picture(path, **options), read_picture(whole, **options)
     assert got.box == wanted.box
     assert (premultiplied(got.pixels) - premultiplied(wanted.pixels)).abs().mean() < 1.5 / 255
+
+
+@pytest.mark.parametrize("previews", [[], [256]])
+def test_a_large_heic(tmp_path, previews):
+    photo, fast = scene(1280, 960), {"preset": "ultrafast"}
+    pillow_heif.from_pillow(photo).save(tmp_path / "a.heic", thumbnails=previews, enc_params=fast)
+    assert_shows(tmp_path / "a.heic", shown(photo, max_side=100), 4, max_side=100)
+    assert read_picture(tmp_path / "a.heic", max_side=100).box == (0, 0, 1280, 960)
 
 
 def test_a_large_jpeg_is_never_decoded_whole(tmp_path, monkeypatch):

@@ -120,7 +120,7 @@ def test_labels():
 
 
 def test_a_list_of_paths_from_windows():
-    Path("list.txt").write_bytes(b"\xef\xbb\xbfa b.png\r\n\r\ncaf\xe9.png")
+    Path("list.txt").write_bytes(b'\xef\xbb\xbf"a b.png" \r\n\r\ncaf\xe9.png')
     assert list(map(os.fsencode, read_path_list(Path("list.txt")))) == [b"a b.png", b"caf\xe9.png"]
     Path("list.txt").write_text("a.png", encoding="utf-16")
     with pytest.raises(GpuvisError, match="UTF-8"):
