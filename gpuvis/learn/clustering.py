@@ -112,25 +112,23 @@ def _running_means(
     order = torch.randperm(total, generator=generator, device="cpu").to(points.device)
     draws = order.tensor_split(total // size)
     steps = min(max(round(PASSES * len(draws)), MIN_STEPS), MAX_STEPS)
-    remembered, recent = (
-        torch.zeros_like(centers[..., :1]),
-        centers.new_zeros(*centers.shape[:2], 2),
-    )
+    remembered = torch.zeros_like(centers[..., :1])
+    recent_mass, recent_inertia = centers.new_zeros(2, *centers.shape[:2])
     for step in range(1, steps + 1):
         index = draws[step % len(draws)].expand(len(points), -1)
         drawn = weights.gather(1, index)
         labels, distances, pull, mass = _assign(take_rows(points, index), drawn, centers)
         remembered = mass.add(remembered, alpha=max(0, 1 - 1 / (MEMORY * step)))
         centers = _moved(centers, pull, remembered, metric)
-        if step <= SPLIT_UNTIL * steps:
-            recent[..., 0] += mass[..., 0]
-            recent[..., 1] += _add_rows(torch.zeros_like(mass[..., 0]), labels, distances)
-            if step % SPLIT_STEPS == 0:
-                # A cluster that no row has reached lately may still have a few.
-                sizes = recent[..., 0] + drawn.mean(1, keepdim=True) / 2
-                jitter = pull / mass.clamp(min=1e-30)
-                centers, kept = _rebalanced(centers, sizes, recent[..., 1], jitter)
-                remembered, recent = remembered * kept, recent.zero_()
+        recent_mass += mass[..., 0]
+        _add_rows(recent_inertia, labels, distances)
+        if step % SPLIT_STEPS == 0 and step <= SPLIT_UNTIL * steps:
+            recent_mass += drawn.mean(1, keepdim=True) / 2  # no row lately does not mean none
+            jitter = pull / (4 * mass.clamp(min=1e-30))
+            centers, kept = _rebalanced(centers, recent_mass, recent_inertia, jitter)
+            remembered *= kept
+            recent_mass.zero_()
+            recent_inertia.zero_()
     return centers
 
 
@@ -158,7 +156,7 @@ def _rebalanced(
     gain, costly = (SPLIT_GAIN * inertia).scatter_(1, weak, -1).topk(count // 4)
     changed = torch.cat([weak, costly], 1)
     worth = (loss < gain).repeat(1, 2)[..., None]
-    middle, step = take_rows(centers, costly), take_rows(jitter, costly) / 4
+    middle, step = take_rows(centers, costly), take_rows(jitter, costly)
     halves = torch.cat([middle + step, middle - step], 1).where(worth, take_rows(centers, changed))
     kept = torch.ones_like(centers[..., :1], dtype=torch.bool).scatter_(
         1, changed[..., None], ~worth

@@ -76,31 +76,49 @@ def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
     """Of (B, N, D) points, of which each counts as often as its (B, N) weight says."""
     batch, count, width = points.shape
     _require_solvable(width)
-    # Products of values far from 0 would round the variance away: such rows lose a rough mean.
-    if weights is None:
-        sample = points[:, :: 1 + count // SAMPLE]
-        guess, mass = sample.mean(1, keepdim=True), points.new_full((batch,), count).double()
-        near = bool((guess.square() <= NEAR * sample.square().mean(1, keepdim=True)).all())
-    else:
-        mass, near = weights.sum(1, dtype=torch.float64), False
-        guess = (weights / weights.sum(1, keepdim=True).clamp(min=1e-30))[:, None] @ points
-    guess = guess * (not near)
     size = min(count, chunk_size(4 * points[:, 0].nbytes, points.device))
-    roots = points.new_ones(batch, 1, size) if weights is None else weights.sqrt()[:, None]
-    total, products = (mass.new_zeros(batch, rows, width) for rows in (1, width))
-    arrays: list[Any] = [points, guess, roots, total, products]
-    x, origin, root, total_sum, product_sum = (
-        (a.detach().numpy() for a in arrays) if _suits_numpy(points) else arrays
-    )
-    for some in chunks(count, 0, points.device, size):
-        rows = x[:, some] if near else x[:, some] - origin
-        factors = root[..., : rows.shape[1]] if weights is None else root[..., some]
-        if weights is not None:
-            rows *= factors.swapaxes(1, 2)
-        total_sum += factors @ rows
-        product_sum += rows.swapaxes(1, 2) @ rows
+    if weights is None:
+        mass, roots = points.new_full((batch,), count, dtype=torch.float64), None
+    else:
+        mass, roots = weights.sum(1, dtype=torch.float64), weights.sqrt()[..., None]
+    origin, ones = _rough_mean(points, weights), points.new_ones(batch, size, 1)
+    total, products = mass.new_zeros(batch, 1, width), mass.new_zeros(batch, width, width)
+    arrays: list[Any] = [points, origin, roots, ones, total, products]
+    if _suits_numpy(points):
+        arrays = [None if array is None else array.detach().numpy() for array in arrays]
+    _accumulate(*arrays)
     rest = total / mass.clamp(min=1e-30)[:, None, None]
-    return Moments(mass, (guess + rest)[:, 0], products - total.mT * rest)
+    mean = rest if origin is None else origin + rest
+    return Moments(mass, mean[:, 0], products - total.mT * rest)
+
+
+def _rough_mean(points: Tensor, weights: Tensor | None) -> Tensor | None:
+    """A (B, 1, D) origin among the rows, or None where 0 will do.
+
+    Products of values far from their origin would round the variance away.
+    """
+    if weights is not None:
+        return (weights / weights.sum(1, keepdim=True).clamp(min=1e-30))[:, None] @ points
+    sample = points[:, :: 1 + points.shape[1] // SAMPLE]
+    mean = sample.mean(1, keepdim=True)
+    return None if (mean.square() <= NEAR * sample.square().mean(1, keepdim=True)).all() else mean
+
+
+def _accumulate(points: Any, origin: Any, roots: Any, ones: Any, total: Any, products: Any) -> None:
+    """Adds the weighted rows to `total` and their outer products to `products`.
+
+    The arguments are all tensors or all arrays. `roots` are the (B, N, 1) square roots of the
+    weights, and the (B, n, 1) `ones` are as long as a chunk.
+    """
+    for start in range(0, points.shape[1], ones.shape[1]):
+        some = slice(start, start + ones.shape[1])
+        rows = points[:, some] if origin is None else points[:, some] - origin
+        factors = ones[:, : rows.shape[1]]
+        if roots is not None:
+            factors = roots[:, some]
+            rows *= factors
+        total += factors.swapaxes(1, 2) @ rows
+        products += rows.swapaxes(1, 2) @ rows
 
 
 def _suits_numpy(points: Tensor) -> bool:

@@ -65,7 +65,7 @@ def plot_templates(centers: Tensor, labels: Tensor, shape: Sequence[int] | None 
     """(K, D) centres with the number of (N,) labels that each has, the largest cluster first."""
     centers = _one_problem(centers)
     sizes, order = labels.cpu().bincount(minlength=len(centers)).sort(descending=True, stable=True)
-    titles = [f"{k}: {size:,} rows" for k, size in zip(order.tolist(), sizes.tolist(), strict=True)]
+    titles = [f"{k} (n={size:,})" for k, size in zip(order.tolist(), sizes.tolist(), strict=True)]
     return plot_filters(centers[order], shape, titles)
 
 
