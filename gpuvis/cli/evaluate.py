@@ -19,7 +19,9 @@ PROTOCOL_HELP = (
 def evaluate(
     data: Annotated[
         Path | None,
-        Argument(help="A folder per label, or ETH-80. Default: synthetic pictures."),
+        Argument(
+            metavar="DATA", help="A folder per label, or ETH-80. Default: synthetic pictures."
+        ),
     ] = None,
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="The report's folder.")

@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from gpuvis.io.decode import ImageLike, read_picture
-from gpuvis.io.pixels import as_float
 
 SIZES = (0.6, 1.0)  # factors on a turned object's size
 ROOM = 1.25  # side of the canvas that an object is moved on, relative to its picture
@@ -20,7 +19,8 @@ def read_array(
 ) -> np.ndarray:
     """Decodes an image to (H, W, 4) uint8, or (H, W, 3) if it has no mask. See `read_picture`."""
     pixels = read_picture(image, mask, max_side, crop=True).pixels
-    values = _as_bytes(255 * as_float(pixels).permute(1, 2, 0).numpy(force=True))
+    values = pixels.permute(1, 2, 0).numpy(force=True)
+    values = values if values.dtype == np.uint8 else _as_bytes(255 * values)
     return values if len(pixels) > 2 else values[..., [0, 0, *range(len(pixels))]]
 
 

@@ -37,8 +37,9 @@ class Changer:
         """(H, W, 3 or 4) uint8."""
         settings = self.settings
         rng = np.random.default_rng([settings.seed, crc32(ascii(sample.name).encode())])
-        # Reducing a masked picture would blacken the background that unmasking has to show.
-        pixels = read_array(sample.source, sample.mask, None if settings.unmask else CHANGE_SIDE)
+        pixels = read_array(sample.source, sample.mask, CHANGE_SIDE)
+        if settings.unmask and pixels.shape[2] == 4:  # reducing it has lost the background
+            pixels = read_array(sample.source, sample.mask)
         needs_mask = [name for name in settings.changes if name not in ("turn", "unmask")]
         if needs_mask and pixels.shape[2] == 3:
             raise GpuvisError(
