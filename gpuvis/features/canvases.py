@@ -3,7 +3,7 @@
 An image's canvas follows from its own size alone, so its result does not depend on its batch.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -57,25 +57,27 @@ def canvas_batches(
 ) -> Iterator[Canvases]:
     """Yields every image once, in no order. The arguments are those of `Images.batches`."""
     waiting: dict[object, list[Canvases]] = defaultdict(list)
-    pixels = 0
+    pixels: Counter[object] = Counter()
+
+    def taken(kind: object) -> Canvases:
+        del pixels[kind]
+        return Canvases.cat(waiting.pop(kind))
+
     for batch in images.batches(
         device, bytes_per_pixel=bytes_per_pixel, batch_size=batch_size, max_side=max_side
     ):
         new = _on_canvases(batch)
-        kind = (new.grey.shape[2:], batch.has_alpha)
-        room = chunk_size(bytes_per_pixel * new.grey[0].numel(), device, batch_size)
-        count = len(new) + sum(map(len, waiting[kind]))
-        ready = [waiting.pop(kind)] if count > room else []
+        kind, area = (new.grey.shape[2:], batch.has_alpha), new.grey[0].numel()
+        room = area * chunk_size(bytes_per_pixel * area, device, batch_size)
+        if kind in waiting and pixels[kind] + new.grey.numel() > room:
+            yield taken(kind)
         waiting[kind].append(new)
-        pixels += new.grey.numel()
-        if count == room or len(new) >= room:
-            ready.append(waiting.pop(kind))
-        elif pixels > WINDOW_PIXELS and len(waiting) > 1:
-            ready += [waiting.popitem()[1] for _ in range(len(waiting))]
-        for group in filter(None, ready):
-            pixels -= sum(part.grey.numel() for part in group)
-            yield Canvases.cat(group)
-    yield from map(Canvases.cat, waiting.values())
+        pixels[kind] += new.grey.numel()
+        if pixels[kind] >= room:
+            yield taken(kind)
+        while pixels.total() > WINDOW_PIXELS and len(waiting) > 1:
+            yield taken(pixels.most_common(1)[0][0])
+    yield from map(taken, list(waiting))
 
 
 def _on_canvases(batch: ImageBatch) -> Canvases:

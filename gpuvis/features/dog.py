@@ -63,15 +63,25 @@ def _extrema(pyramid: Pyramid, threshold: float) -> tuple[Tensor, list[Tensor]]:
     place = [index - start]
     for length in reversed(lengths):
         place[:1] = place[0] // length, place[0] % length
+    rows = (~_repeated(mask.view(-1), facts, octave, place)).nonzero()[:, 0]
+    return octave[rows], [part[rows] for part in place]
 
-    # A blob of the scale at which two octaves meet may peak in both. The finer has the better place.
+
+def _repeated(
+    mask: Tensor, facts: Sequence[Sequence[int]], octave: Tensor, place: list[Tensor]
+) -> Tensor:
+    """(N,) which extrema of an octave's first level the finer octave has too, on its last two.
+
+    A blob of the scale at which two octaves meet often peaks in both.
+    """
     owner, level, row, column = place
     start, levels, height, width = _look_up(facts, (octave - 1).relu())
-    finer = start + (((owner + 1) * levels - 1) * height + 2 * row) * width + 2 * column
-    steps = torch.arange(3, device=index.device)[:, None]
-    around = ((finer + steps * width)[:, None] + steps).flatten(0, 1).clamp_(0, starts[-1])
-    rows = ((octave == 0) | (level > 0) | ~mask.view(-1)[around].any(0)).nonzero()[:, 0]
-    return octave[rows], [part[rows] for part in place]
+    steps = torch.arange(3, device=mask.device)[:, None]
+    planes = owner * levels + (levels - steps[1:]).relu()
+    lines = (planes * height + 2 * row)[:, None] + steps
+    around = (start + lines * width + 2 * column)[:, :, None] + steps
+    found = mask.index_select(0, around.clamp_(max=len(mask) - 1).view(-1)).view(18, len(owner))
+    return (octave > 0) & (level == 0) & found.any(0)
 
 
 def _set_flags(mask: Tensor) -> Tensor:
@@ -103,7 +113,7 @@ def _cubes(
 ) -> Tensor:
     """(27, N) DoG values from each place on, by level, row and column."""
     atlas, steps = pyramid.atlas, torch.arange(4, device=octave.device)
-    facts = [(o.gaussians.storage_offset(), o.gaussians.stride(1)) for o in pyramid.octaves]
+    facts = [(int(o.gaussians.storage_offset()), o.gaussians.stride(1)) for o in pyramid.octaves]
     origin, level_stride = _look_up(facts, octave)
     first = origin + owner * atlas.stride(0) + row * atlas.stride(2) + column
     square = steps[:3, None] * atlas.stride(2) + steps[:3]

@@ -10,7 +10,7 @@ from gpuvis.features.patches import gradient_window, gradients
 
 BINS = 36
 FINE_BINS = 72  # a gradient votes for the nearest of these, which are then smoothed into BINS
-SMOOTHING = math.radians(12)
+SMOOTHING = math.radians(18)
 WINDOW = 0.45  # sigma of the weights, as a share of the patch's half side
 
 

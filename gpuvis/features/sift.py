@@ -21,12 +21,14 @@ from gpuvis.features.patches import oriented_axes
 from gpuvis.features.scale_space import Pyramid, ScaleSpace
 from gpuvis.learn.points import checked_count
 
-# Lowe doubles the image and starts at 1.6. Half that blur at the image's own resolution covers
-# the same scales with a quarter of the pixels, and matches as well.
+# Lowe doubles the image and starts at 1.6. Half that blur at the image's own resolution has the
+# same scales in a quarter of the pixels. It matches as well, even without the finest level.
 BASE_SIGMA = 0.8
 ORIENTATION_RADIUS = 4.5  # sigmas
 ORIENTATION_SIZE = 10  # samples along a side
 ORIENTATION_SHARE = 0.8  # of the highest peak, from which another makes a keypoint of its own
+AFFINE_PATCH_SIZE = 19  # samples along a side; the long axis of an ellipse needs more of them
+MAX_GRID = 2**20  # dense keypoints in one image, which take about 3 GB to describe
 PATCH_BLUR = 0.7  # of the sample spacing; interpolation and differences add the rest
 # Working memory, which sizes the batches. A CPU overflows its cache on purpose: the small octaves
 # gain more from a large batch than the first one loses.
@@ -128,6 +130,11 @@ class SIFT(Stage):
         def grid(_: Pyramid, batch: Canvases) -> tuple[Keypoints, Tensor]:
             sides = batch.grey.shape[2:]
             rows, columns = (torch.arange(n, device=self.device)[step // 2 :: step] for n in sides)
+            if len(rows) * len(columns) > MAX_GRID:
+                raise GpuvisError(
+                    f"a step of {step} makes more than {MAX_GRID:,} keypoints in one image; "
+                    "use a larger step, or a smaller max_side"
+                )
             places = torch.cartesian_prod(
                 torch.arange(len(batch), device=self.device), rows, columns
             )
@@ -159,7 +166,8 @@ class SIFT(Stage):
         if self.patch_size:
             values = _sample(pyramid, points, owner, REGION_RADIUS, self.patch_size).flatten(1)
         else:
-            patches = _sample(pyramid, points, owner, PATCH_RADIUS, PATCH_SIZE)
+            size = AFFINE_PATCH_SIZE if self.affine else PATCH_SIZE
+            patches = _sample(pyramid, points, owner, PATCH_RADIUS, size)
             values = sift_descriptors(patches, self.root)
         features = Features(points.xy, points.axes, points.response, values)
         return features.transformed(batch.to_original[owner]), owner

@@ -292,6 +292,7 @@ def test_no_tensor_is_made_on_the_default_device():
         lambda: gv.SIFT(0),
         lambda: gv.SIFT(contrast=-1),
         lambda: gv.SIFT().dense(texture(0), step=0),
+        lambda: gv.SIFT().dense(np.zeros((1100, 1100)), step=1),
         lambda: gv.SIFT().describe(texture(0), np.zeros((3, 2))),
         lambda: Keypoints.at([1, 2, 3]),
         lambda: Keypoints.at([(1, 2)], sigma=0),
