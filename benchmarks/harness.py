@@ -31,6 +31,8 @@ from typing import Any, TypeAlias
 import psutil
 import torch
 
+from gpuvis.learn.memory import release_spare
+
 ROW_SECONDS = 1.5  # the sides take turns until this has passed
 TURN_SECONDS = 0.1  # a side runs again and again for at least this long
 PAUSE_SECONDS = 0.12  # before a turn; the other side's idle threads spin for about 0.1 s
@@ -158,6 +160,7 @@ def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
 def _watched(side: Side) -> Measure:
     """One run, while a thread samples the memory. CUDA memory counts too."""
     gc.collect()
+    release_spare()  # or a result in that block would seem to take no memory
     if platform.libc_ver()[0] == "glibc":  # freed blocks that malloc keeps would hide the peak
         ctypes.CDLL(None).malloc_trim(0)
     if torch.cuda.is_initialized():

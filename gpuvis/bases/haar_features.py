@@ -202,19 +202,26 @@ class HaarFeatures(Stage):
         result = new_result((len(images), len(self.table), down, across), self.device, remedy)
         for batch in batches:
             sums, white = _integral(batch)
-            if white > 1 and height * width * white < 2**31:
-                sums = sums.int()  # a sum may wrap around, but the differences are still right
-            # In the flattened integral, one corner of all windows is one run of values.
-            stride = sums.shape[2]
-            runs = sums.flatten(1).unfold(1, (down - 1) * stride + across, 1).transpose(0, 1)
-            for some in chunks(len(self.table), 4 * sums.nbytes, self.device):
-                y, x, weights = self.corners[:, some].mT
-                values = runs.new_zeros(y.shape[1], len(batch), runs.shape[2])
-                for place, weight in zip(y * stride + x, weights.to(runs.dtype), strict=True):
-                    values.addcmul_(runs.index_select(0, place), weight[:, None, None])
-                planes = values.unfold(2, across, stride).transpose(0, 1)
-                result[batch.index, some] = (planes / white).float()
+            for band in chunks(down, 4 * sums[:, 0].nbytes, self.device):
+                part = sums[:, band.start : band.stop + height]
+                if white > 1 and height * width * white < 2**31:
+                    part = part.int()  # a sum may wrap around, but the differences are still right
+                for some in chunks(len(self.table), 4 * part.nbytes, self.device):
+                    values = self._dense(part, some) / white
+                    result[batch.index, some, band] = values.float()
         return result
+
+    def _dense(self, sums: Tensor, some: slice) -> Tensor:
+        """Some features of every window, from (B, H + 1, W + 1) integrals: (B, f, H', W')."""
+        count, rows, stride = sums.shape
+        down, across = rows - self.window[0], stride - self.window[1]
+        # In the flattened integral, one corner of all windows is one run of values.
+        runs = sums.flatten(1).unfold(1, (down - 1) * stride + across, 1).transpose(0, 1)
+        y, x, weights = self.corners[:, some].mT
+        values = runs.new_zeros(y.shape[1], count, runs.shape[2])
+        for place, weight in zip(y * stride + x, weights.to(runs.dtype), strict=True):
+            values.addcmul_(runs.index_select(0, place), weight[:, None, None])
+        return values.unfold(2, across, stride).transpose(0, 1)
 
     def plot(self, index: PointsLike | None = None) -> "Figure":
         """The filters with these numbers; by default up to 48, evenly spread over all."""

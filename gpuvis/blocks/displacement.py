@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -18,7 +17,7 @@ from gpuvis.blocks.windows import (
     lowest_point,
     tiles,
 )
-from gpuvis.core.device import chunk_size
+from gpuvis.core.device import chunk_size, chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike, luma
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
@@ -81,7 +80,7 @@ class _Blocks:
     """The blocks of (B, C, H, W) maps whose centres lie in a range of rows and columns.
 
     Attributes:
-        values: (C, B, ., .) without the maps' means, and wider by half a block on each side.
+        values: (C, B, ., .) without their overall means, and wider by half a block on each side.
         mean: (C, B, ., .) of each block of `values`.
         spread: of each block of the maps.
         outside: (1, ., .) 0 where the middle of a support lies inside the maps, otherwise -inf.
@@ -93,38 +92,32 @@ class _Blocks:
     outside: Tensor
 
     @classmethod
-    def of(
-        cls, maps: Tensor, block: int, support: int, dy: tuple[int, int], dx: tuple[int, int]
-    ) -> "_Blocks":
-        """The blocks that support the pixels at these displacements. Edges are repeated."""
-        level = maps.mean((2, 3), keepdim=True).transpose(0, 1)
-        values, reach, bars = maps.transpose(0, 1) - level, block // 2 + support // 2, []
-        for dim, (low, high) in ((2, dy), (3, dx)):
-            wanted = torch.arange(low - reach, maps.shape[dim] + high + reach, device=maps.device)
+    def of(cls, maps: Tensor, spans: list[range], block: int, support: int) -> "_Blocks":
+        """The blocks that support the pixels in these rows and columns. Edges are repeated."""
+        values, reach, bars = maps.transpose(0, 1), block // 2 + support // 2, []
+        for dim, span in zip((2, 3), spans, strict=True):
+            wanted = torch.arange(span.start - reach, span.stop + reach, device=maps.device)
             present = wanted.clamp(0, maps.shape[dim] - 1)
             values = values.index_select(dim, present)
-            bars.append(torch.where(wanted == present, 0, -math.inf)[reach : len(wanted) - reach])
-        exact = values.double()
+            bars.append(torch.where(wanted == present, 0, -math.inf)[reach:-reach])
+        level = values.mean((2, 3), keepdim=True)
+        exact = values.sub_(level).double()
         sums, squares = (box_sum(v, (block, block)) for v in (exact, channel_sum(exact.square())))
         floor = flat_energy(level, 0, block**2) + PRODUCT_ROUNDING * squares
         spread = Spread.of_sums(sums, squares, block**2, floor)
-        return cls(
-            values,
-            spread.mean,
-            replace(spread, mean=spread.mean + level),
-            bars[0][None, :, None] + bars[1],
+        outside = bars[0][None, :, None] + bars[1]
+        return cls(values, spread.mean, replace(spread, mean=spread.mean + level), outside)
+
+    def shifted(self, down: int, across: int) -> "_Blocks":
+        """Views that hold each plane at every shift, as (..., down, across, ., .)."""
+
+        def views(planes: Tensor) -> Tensor:
+            height, width = planes.shape[-2] - down + 1, planes.shape[-1] - across + 1
+            return planes.unfold(-2, height, 1).unfold(-2, width, 1)
+
+        return _Blocks(
+            views(self.values), views(self.mean), self.spread.map(views), views(self.outside)
         )
-
-
-def _shifted(
-    planes: Tensor, tile: tuple[slice, slice], shifts: tuple[int, int], extra: int = 0
-) -> Tensor:
-    """A tile of (..., H, W) planes, `extra` pixels larger, at (Y, X) shifts: (..., Y, X, h, w)."""
-    for part, count in zip(tile, shifts, strict=True):
-        side = part.stop - part.start + extra
-        # `unfold` puts each side last, so the next axis to cut is again the one before the last.
-        planes = planes.narrow(-2, part.start, side + count - 1).unfold(-2, side, 1)
-    return planes
 
 
 def _neighbours(place: Tensor, side: int) -> tuple[Tensor, Tensor]:
@@ -227,43 +220,51 @@ class BlockMatcher(Stage):
     def match(self, first: Tensor, second: Tensor) -> Displacement:
         """Matches (B, C, H, W) float32 maps with any number of channels, such as features."""
         count, _, height, width = first.shape
-        one = _Blocks.of(first, self.block, self.support, (0, 0), (0, 0))
-        other = _Blocks.of(second, self.block, self.support, self.dy, self.dx)
+        flow = first.new_empty(count, 2, height, width)
+        score, cost = first.new_empty(count, height, width), first.new_empty(count, height, width)
+        valid = torch.empty_like(score, dtype=torch.bool)
+        each = PIXEL_BYTES + CANDIDATE_BYTES * math.prod(self._shifts)
+        pixels = chunk_size(count * each, first.device)
+        across = min(width, max(MIN_TILE, 2 * math.isqrt(pixels)))
+        for tile in tiles((height, width), (max(MIN_TILE, pixels // across), across)):
+            found = self._match_tile(first, second, tile)
+            flow[:, :, *tile], score[:, *tile], cost[:, *tile], valid[:, *tile] = found
+        rim = 2 * max(map(abs, self.dy)) + 1  # rows beyond it cannot claim a band's targets
+        for band in chunks(height, PIXEL_BYTES * count * width, first.device):
+            top = max(0, band.start - rim)
+            wide = slice(top, band.stop + rim)
+            agreed = _consistent(flow[:, :, wide], cost[:, wide])
+            valid[:, band] &= agreed[:, band.start - top : band.stop - top]
+        return Displacement(flow, valid, score)
+
+    def _match_tile(self, first: Tensor, second: Tensor, tile: tuple[slice, slice]) -> list[Tensor]:
+        """A tile's displacements, scores, distances (infinite if flat) and distinct matches."""
+        own = [range(part.start, part.stop) for part in tile]
+        searched = zip(own, (self.dy, self.dx), strict=True)
+        reached = [range(span.start + low, span.stop + high) for span, (low, high) in searched]
+        one = _Blocks.of(first, own, self.block, self.support)
+        other = _Blocks.of(second, reached, self.block, self.support)
         textured = self._pooled(one.spread.energy.sign()) / self.support**2
         # Flat blocks correlate with nothing, so even a perfect match scores only the others' share.
         perfect = textured if self.metric == "zncc" else torch.zeros_like(textured)
-        flow = first.new_empty(count, 2, height, width)
-        cost, rival = first.new_empty(2, count, height, width)
-        pixels = chunk_size(CANDIDATE_BYTES * count * math.prod(self._shifts), first.device)
-        across = min(width, max(MIN_TILE, 2 * math.isqrt(pixels)))
-        for tile in tiles((height, width), (max(MIN_TILE, pixels // across), across)):
-            found = self._choose(self._merit(one, other, tile), perfect[:, *tile].flatten(1))
-            flow[:, :, *tile], cost[:, *tile], rival[:, *tile] = found
-        distinct = (cost < (1 - self.uniqueness) * rival - ROUNDING) & (textured > 0)
+        merit = self._merit(one.shifted(1, 1), other.shifted(*self._shifts))
+        flow, cost, rival = self._choose(merit, perfect.flatten(1))
         score = perfect - cost if self.metric == "zncc" else cost
-        return Displacement(flow, distinct & _consistent(flow, cost), score)
+        cost = cost.masked_fill(textured == 0, math.inf)
+        return [flow, score, cost, cost < (1 - self.uniqueness) * rival - ROUNDING]
 
-    def _merit(self, one: _Blocks, other: _Blocks, tile: tuple[slice, slice]) -> Tensor:
+    def _merit(self, one: _Blocks, other: _Blocks) -> Tensor:
         """(B, Y, X, h, w) correlations or negated distances of a tile, for each displacement."""
-        area, sides = self.block**2, ((one, (1, 1)), (other, self._shifts))
-        rim = self.support - 1
-        values = [_shifted(b.values, tile, shifts, rim + self.block - 1) for b, shifts in sides]
-        means = [_shifted(b.mean, tile, shifts, rim) for b, shifts in sides]
-        products = values[0].new_empty(values[1].shape[1:])  # its layout must not follow the views'
-        torch.mul(values[0][0], values[1][0], out=products)
-        for channel in range(1, len(one.values)):
-            products.addcmul_(values[0][channel], values[1][channel])
-        cross = box_sum(products, (self.block, self.block))
-        for mean, other_mean in zip(*means, strict=True):
+        products = one.values.new_empty(other.values.shape[1:])  # not in the views' layout
+        torch.mul(one.values[0], other.values[0], out=products)
+        for values, other_values in zip(one.values[1:], other.values[1:], strict=True):
+            products.addcmul_(values, other_values)
+        cross, area = box_sum(products, (self.block, self.block)), self.block**2
+        for mean, other_mean in zip(one.mean, other.mean, strict=True):
             cross.addcmul_(mean, other_mean, value=-area)
-        first, second = (
-            b.spread.map(partial(_shifted, tile=tile, shifts=shifts, extra=rim))
-            for b, shifts in sides
-        )
-        scores = self._pooled(block_distance(cross, first, second, area, self.metric))
-        outside = _shifted(other.outside, tile, self._shifts)
+        scores = self._pooled(block_distance(cross, one.spread, other.spread, area, self.metric))
         sign = 1 if self.metric == "zncc" else -1
-        return torch.add(outside, scores, alpha=sign / self.support**2, out=scores)
+        return torch.add(other.outside, scores, alpha=sign / self.support**2, out=scores)
 
     def _pooled(self, values: Tensor) -> Tensor:
         return box_sum(values, (self.support, self.support))

@@ -58,7 +58,10 @@ class _Scorer:
         # What rounding left of the mean would be multiplied by each window's brightness.
         kernels -= weights * (kernels.sum((2, 3), keepdim=True) / self.area[:, None])
         self.cross = Correlator(kernels, shape)
-        self.masked_sum = None if masks is None else Correlator(masks.double(), shape)
+        self.masked_sum = None
+        if masks is not None:  # templates often share a mask, and with it their windows' spread
+            distinct, self.mask_number = masks.unique(dim=0, return_inverse=True)
+            self.masked_sum = Correlator(distinct.double(), shape)
 
     def __call__(self, pixels: Tensor, metric: Metric) -> Tensor:
         """(B, C, H, W) pixels as (B, T, H - h + 1, W - w + 1) scores."""
@@ -67,14 +70,20 @@ class _Scorer:
         level, values = level.transpose(0, 1)[:, :, None], offsets.transpose(0, 1).double()
         squares = channel_sum(values.square())
         variance = squares.mean((1, 2), keepdim=True)[:, None]
-        area = self.area if self.masked_sum else math.prod(self.size)
+        area = (
+            self.area[0]
+            if self.masked_sum is None
+            else self.masked_sum.kernels.sum((2, 3))[..., None]
+        )
         floor = flat_energy(level, variance, area)
         windows = Spread.of_sums(self._sums(values), self._sums(squares), area, floor)
+        if self.masked_sum:
+            windows = windows.map(lambda column: column.index_select(-3, self.mask_number))
         templates = replace(self.spread, mean=self.spread.mean[:, None] - level)
-        return block_distance(self.cross(offsets), windows, templates, area, metric)
+        return block_distance(self.cross(offsets), windows, templates, self.area.float(), metric)
 
     def _sums(self, planes: Tensor) -> Tensor:
-        """Window sums of (..., H, W) planes under each mask, as (..., T or 1, H', W')."""
+        """Window sums of (..., H, W) planes under each mask, as (..., M or 1, H', W')."""
         if self.masked_sum is None:
             return box_sum(planes, self.size)[..., None, :, :]
         return self.masked_sum(planes.flatten(0, -3)[:, None]).unflatten(0, planes.shape[:-2])

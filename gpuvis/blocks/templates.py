@@ -249,8 +249,10 @@ class TemplateMatcher(Stage):
             layers = _warped(layers, layers.new_tensor(angles), scale, extent)
         masks = layers[:, -1:]
         colours = layers[:, :-1] / masks.clamp(min=1e-12)
-        solid = bool(masks.amin() > 0.999)
-        return _Views(colours, None if solid else masks + 1e-12, self._poses(index, angles, scale))
+        # Without the warp's rounding, opposite turns of a rectangle have the very same mask.
+        masks = (masks * 255).round_().div_(255).clamp_(min=1e-12)
+        solid = bool(masks.amin() == 1)
+        return _Views(colours, None if solid else masks, self._poses(index, angles, scale))
 
     def _poses(self, index: Tensor, angles: Sequence[float], scale: float) -> Hits:
         """A hit at the origin for each of (T,) templates at each angle."""

@@ -39,6 +39,11 @@ def recycled_empty(
     return torch.frombuffer(lent, dtype=dtype).view(shape)
 
 
+def release_spare() -> None:
+    """Frees the block that waits for its next use."""
+    _spare.clear()
+
+
 def new_result(shape: tuple[int, ...], device: torch.device, remedy: str) -> Tensor:
     """Room for a dense float32 result, or a refusal that ends with `remedy`."""
     if (size := 4 * math.prod(shape)) > MAX_RESULT_BYTES:

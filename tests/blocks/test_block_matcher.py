@@ -108,6 +108,15 @@ def test_pairs_are_the_same_alone_and_batched():
         assert alone.valid[0].equal(together.valid[index])
 
 
+def test_tiles_and_bands_change_nothing(monkeypatch):
+    pair, matcher = (noise(0, 1, 50, 60), noise(1, 1, 50, 60)), BlockMatcher((-2, 3), (-3, 1), 3, 1)
+    whole = matcher(*pair)
+    monkeypatch.setattr("gpuvis.core.device.CPU_CHUNK_BYTES", 20_000)
+    tiled = matcher(*pair)
+    torch.testing.assert_close(tiled.displacement, whole.displacement, atol=1e-3, rtol=0)
+    assert tiled.valid.equal(whole.valid)
+
+
 def test_suits_cuda():
     images, matcher, counts = noise(0, 64, 1, 12, 12), BlockMatcher((-1, 1), (-1, 1)), []
     for some in (images[:8], images):
