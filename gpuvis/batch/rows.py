@@ -42,8 +42,6 @@ class RowMaker:
         min_score: float | None = None,
         propagate: bool = False,
     ) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise GpuvisError(f"batch_size is {batch_size}; use 1 or more")
         self.model, self.batch_size = model, batch_size
         self.min_score, self.propagate = min_score, propagate
         settings = {name: describe(value) for name, value in model.settings().items()}

@@ -76,7 +76,8 @@ def categorize_files(
         ray_device: "cpu" or "cuda", to choose which of those Ray's workers use.
         progress: is called with the number of rows so far and their total.
     """
-    model.require_fitted()
+    # This refuses an unfitted model and bad settings before a table is touched.
+    model([], batch_size=batch_size, min_score=min_score)
     if propagate and (resume or ray):
         raise GpuvisError("--propagate needs all images in one run; drop --resume and --ray")
     if ray:
@@ -96,9 +97,8 @@ def categorize_files(
     with journal.appending(map(tally.add, kept.values())) as append:
         if not propagate:  # its count would stand at 0 until the end
             progress(tally.count, len(files))
-        with closing(
-            rows_on_ray(maker, waiting, ray_device) if ray else maker.rows(waiting)
-        ) as batches:
+        batches = rows_on_ray(maker, waiting, ray_device) if ray else maker.rows(waiting)
+        with closing(batches):
             for rows in batches:
                 append(map(tally.add, rows))
                 progress(tally.count, len(files))

@@ -206,6 +206,9 @@ def test_nothing_to_do_leaves_no_file(model, images):
         categorize_files(model, "images/notes.txt", "out.csv")
     with pytest.raises(NotFittedError):
         categorize_files(Categorizer(), images, "out.csv")
+    for setting in ({"min_score": 2}, {"batch_size": 0}):
+        with pytest.raises(GpuvisError, match=next(iter(setting))):
+            categorize_files(model, images, "out.csv", **setting)
     assert os.listdir() == ["images"]  # noqa: PTH208
 
 
