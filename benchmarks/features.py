@@ -29,8 +29,8 @@ def opencv_sift(images: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarr
     import cv2
 
     def extract(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points, descriptors = cv2.SIFT_create(FEATURES).detectAndCompute(image, None)
-        return cv2.KeyPoint_convert(points), descriptors
+        points, descriptors = cv2.SIFT.create(FEATURES).detectAndCompute(image, None)
+        return np.asarray(cv2.KeyPoint.convert(points)), descriptors
 
     return threaded(extract, images)
 
@@ -162,7 +162,7 @@ def words(setup: Setup) -> Iterator[Row]:
 
     images = greys(photos(setup)[:200])
 
-    def with_peers() -> np.ndarray:
+    def with_peers() -> Any:
         found = [descriptors for xy, descriptors in opencv_sift(images) if len(xy)]
         model = faiss.Kmeans(128, 256, niter=12, max_points_per_centroid=10**6)
         model.train(np.vstack(found))

@@ -117,7 +117,8 @@ class ObjectFinder(Stage):
         for part in chunks(len(features), each, self.device):
             seeds, own = _take_padded(pairs, seed_rows[part]), _take_padded(pairs, rows[part])
             poses, agree = fit_poses(seeds, own)
-            distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
+            with torch.autocast(self.device.type, enabled=False):
+                distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
             hit = distinct.nonzero(as_tuple=True)
             detection, member = agree[hit].nonzero().T
             used = points.take(rows[part][hit[0][detection], member])

@@ -106,7 +106,9 @@ def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = No
     for part in chunks(
         math.ceil(len(queries) / BLOCK), 8 * BLOCK * len(candidates), queries.device
     ):
-        scores = torch.addmm(bias, candidates, queries[BLOCK * part.start : BLOCK * part.stop].T)
+        some = queries[BLOCK * part.start : BLOCK * part.stop]
+        with torch.autocast(queries.device.type, enabled=False):
+            scores = torch.addmm(bias, candidates, some.T)
         best = highest(scores[None])[1]
         scores.scatter_(0, best, -torch.inf)
         if groups is not None:

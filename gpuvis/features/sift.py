@@ -155,7 +155,8 @@ class SIFT(Stage):
     def _extract(self, images: Images, locate: Locator, batch_size: int | None) -> Stream:
         each = CUDA_BYTES_PER_PIXEL if self._anchor.is_cuda else CPU_BYTES_PER_PIXEL
         for batch in canvas_batches(images, self.device, each, batch_size, self.max_side):
-            found, owner = self._features(batch, locate)
+            with torch.autocast(self.device.type, enabled=False):  # 16 bits would drown the DoG
+                found, owner = self._features(batch, locate)
             # Copies, since tensors from inference mode cannot be changed or trained on.
             yield batch, Ragged(found.map(torch.clone), owner.clone(), len(batch))
 

@@ -64,6 +64,12 @@ def test_a_result_does_not_depend_on_its_batch(finder, scene):
     assert torch.allclose(together[-1].keypoints.xy, alone[-1].keypoints.xy, atol=0.01)
 
 
+def test_autocast_changes_nothing(finder, scene):
+    with torch.autocast(finder.device.type):
+        found = finder(scene)
+    assert found.records() == finder(scene).records()
+
+
 def test_pictures_of_one_object_give_one_detection():
     tea = PICTURES["tea"]
     finder = gv.ObjectFinder().fit([tea, tea, np.rot90(tea), tea[5:, 5:]], ["tea"] * 4)
