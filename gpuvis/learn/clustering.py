@@ -1,5 +1,6 @@
 """k-means: a k-means++ start, running means on large problems, then Lloyd's iteration."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -31,9 +32,10 @@ LARGE = 4096  # rows; a larger problem starts with running means and stops earli
 SMALL_TOLERANCE, LARGE_TOLERANCE = 1e-6, 1e-3  # share of the inertia that a step must save
 DRAW_PER_CENTER, MIN_DRAW = 8, 2048  # rows for one step of the running means
 PASSES = 1.5  # of the running means over the rows
-MIN_STEPS, MAX_STEPS = 12, 1024  # that those passes take
+MIN_STEPS, MAX_STEPS = 12, 512  # that those passes take
 MEMORY = 0.2  # share of the rows drawn so far that the running means remember
-SPLIT_STEPS, SPLIT_UNTIL = 4, 0.6  # clusters are split this often, for this share of the steps
+SPLITS, SPLIT_UNTIL = 10, 0.6  # times, at most, that clusters are split in this share of the steps
+SPLIT_STEPS = 4  # at least, from one split to the next
 SPLIT_GAIN = 0.1  # share of a cluster's inertia that splitting it is expected to save
 
 
@@ -112,6 +114,7 @@ def _running_means(
     order = torch.randperm(total, generator=generator, device="cpu").to(points.device)
     draws = order.tensor_split(total // size)
     steps = min(max(round(PASSES * len(draws)), MIN_STEPS), MAX_STEPS)
+    period = max(SPLIT_STEPS, math.ceil(SPLIT_UNTIL * steps / SPLITS))
     remembered = torch.zeros_like(centers[..., :1])
     recent_mass, recent_inertia = centers.new_zeros(2, *centers.shape[:2])
     for step in range(1, steps + 1):
@@ -122,7 +125,7 @@ def _running_means(
         centers = _moved(centers, pull, remembered, metric)
         recent_mass += mass[..., 0]
         _add_rows(recent_inertia, labels, distances)
-        if step % SPLIT_STEPS == 0 and step <= SPLIT_UNTIL * steps:
+        if step % period == 0 and step <= SPLIT_UNTIL * steps:
             recent_mass += drawn.mean(1, keepdim=True) / 2  # no row lately does not mean none
             jitter = pull / (4 * mass.clamp(min=1e-30))
             centers, kept = _rebalanced(centers, recent_mass, recent_inertia, jitter)
