@@ -31,7 +31,7 @@ from typing import Any, TypeAlias
 import psutil
 import torch
 
-from gpuvis.learn.memory import release_spare
+from gpuvis.core.memory import release_spare
 
 ROW_SECONDS = 1.5  # the sides take turns until this has passed
 TURN_SECONDS = 0.1  # a side runs again and again for at least this long

@@ -10,9 +10,9 @@ from torch import Tensor
 from gpuvis.bases.integral import integral_image
 from gpuvis.core.device import chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike
+from gpuvis.core.memory import new_result
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
-from gpuvis.learn.memory import new_result
 from gpuvis.learn.points import PointsLike, as_tensor, checked_count
 
 if TYPE_CHECKING:

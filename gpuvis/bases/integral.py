@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from gpuvis.core.memory import recycled_empty
 from gpuvis.errors import GpuvisError
-from gpuvis.learn.memory import recycled_empty
 from gpuvis.learn.points import PointsLike, as_tensor
 
 ROW_VALUES = 1024  # in one row of all images, from which adding whole rows pays

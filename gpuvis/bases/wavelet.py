@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gpuvis.bases.orthonormal import as_signals, unit_signals
 from gpuvis.core.device import chunks
-from gpuvis.learn.memory import recycled_empty
+from gpuvis.core.memory import recycled_empty
 from gpuvis.learn.points import PointsLike, checked_count
 
 

@@ -17,11 +17,11 @@ from gpuvis.blocks.windows import (
     require_inside,
     tiles,
 )
-from gpuvis.core.device import checked_device, chunk_size, chunks
+from gpuvis.core.device import checked_device, chunk_size, chunks, without_autocast
 from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike, luma
+from gpuvis.core.memory import new_result
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.distances import Metric, checked_metric
-from gpuvis.learn.memory import new_result
 
 TILE_BYTES = 64  # per pixel of a tile, for choosing its size
 PAIR_BYTES, MASKED_PAIR_BYTES = 12, 48  # per pixel, for one image and one template
@@ -158,6 +158,7 @@ def one_size(shapes: Set[tuple[int, ...]], what: str, remedy: str) -> None:
         raise GpuvisError(f"the {what} differ in size ({sizes}); {remedy}")
 
 
+@without_autocast
 def match_template(
     images: ImagesLike,
     templates: ImagesLike,

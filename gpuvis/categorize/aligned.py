@@ -6,9 +6,10 @@ from torch import Tensor
 from gpuvis.categorize.candidates import Candidates, best_of, picked
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import cell_points, determinant, inverted, similarity
+from gpuvis.categorize.geometry import cell_points, similarity
 from gpuvis.categorize.occlusion import Guesses, visibility
 from gpuvis.categorize.parts import Parts
+from gpuvis.features.geometry import determinant, inverted
 
 SHORTLIST = 2  # prototypes that are searched in full, for each one that is verified
 WHOLE_POSES = 2  # verified for each prototype with nothing hidden; one more has a hidden side
@@ -16,7 +17,12 @@ COLOUR_GAIN = 1.4  # correlations spread this much wider than verified scores do
 
 
 def search_aligned(
-    parts: Parts, images: Described, guesses: Guesses, gallery: Described, eligible: Tensor
+    parts: Parts,
+    images: Described,
+    guesses: Guesses,
+    gallery: Described,
+    eligible: Tensor,
+    count: int,
 ) -> tuple[Tensor, Candidates]:
     """Finds the most promising prototypes of each image, and their poses.
 
@@ -26,24 +32,29 @@ def search_aligned(
         guesses: at what is hidden in them.
         gallery: P prototypes.
         eligible: (B, P) which pairs may be compared.
+        count: prototypes to return for each image.
 
     Returns:
         (B, P) rough scores, and candidates in the order of these.
     """
-    search, count = parts.rotation_search, parts.verified_among(len(gallery))
+    search = parts.rotation_search
     cells = len(gallery) + 4 * SHORTLIST * count * guesses.scale.shape[1]
     found = [
-        _search(parts, images.take(at), guesses.take(at), gallery, eligible[at])
+        _search(parts, images.take(at), guesses.take(at), gallery, eligible[at], count)
         for at in parts.chunks(len(images), 16 * search.turns * cells)
     ]
     return torch.cat([rough for rough, _ in found]), Candidates.cat([best for _, best in found])
 
 
 def _search(
-    parts: Parts, images: Described, guesses: Guesses, gallery: Described, eligible: Tensor
+    parts: Parts,
+    images: Described,
+    guesses: Guesses,
+    gallery: Described,
+    eligible: Tensor,
+    count: int,
 ) -> tuple[Tensor, Candidates]:
     search, orders = parts.rotation_search, parts.orders(images)
-    count = parts.verified_among(len(gallery))
     colour = COLOUR_GAIN * parts.colour.weight * (images.colours @ gallery.colours.T)
     factor = eligible * parts.invariance.size_factor(images.size[:, None] / gallery.size)
     rough = search.best(images.spectra, gallery.spectra, orders, parts.invariance)
@@ -54,19 +65,19 @@ def _search(
     correlations = search.correlations(
         rings, gallery.spectra[listed], gallery.energy[listed], orders, parts.invariance
     )
-    value, turn, guess = _peaks(correlations)
-    kept = parts.occlusion.kept(guess)
-    refined = ((value * kept).amax(2) + picked(colour, listed)) * picked(factor, listed)
+    value, turn, guess = _peaks(correlations.mul_(guesses.weight[..., None, None]))
+    refined = (value.amax(2) + picked(colour, listed)) * picked(factor, listed)
     refined = refined.maximum(picked(rough, listed))
     _, best = best_of(refined, count)
 
     # A prototype's poses, best first.
-    order = picked(value * kept, best).argsort(dim=2, descending=True, stable=True)
-    turn, guess, kept = (picked(x, best).gather(2, order).flatten(1) for x in (turn, guess, kept))
+    order = picked(value, best).argsort(dim=2, descending=True, stable=True)
+    turn, guess = (picked(x, best).gather(2, order).flatten(1) for x in (turn, guess))
     angle, mirrored = (x[turn] for x in parts.invariance.turns(search.turns, turn.device))
     prototype = picked(listed, best)[..., None].expand_as(order).flatten(1)
     pose = similarity(picked(guesses.scale, guess), angle, mirrored, picked(guesses.centre, guess))
-    weight = kept * picked(eligible, prototype) * parts.invariance.allows(angle, mirrored)
+    allowed = picked(eligible, prototype) & parts.invariance.allows(angle, mirrored)
+    weight = picked(guesses.weight, guess) * allowed
     candidates = Candidates(prototype, pose, picked(guesses.edge, guess), weight)
     return rough.scatter_(1, listed, refined), candidates
 

@@ -1,6 +1,6 @@
 """`Candidates`: prototypes in poses that await verification."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -24,13 +24,6 @@ class Candidates(Table):
     pose: Tensor
     edge: Tensor
     weight: Tensor
-
-    def joined(self, more: Self) -> Self:
-        """Each image's candidates, followed by `more` of them."""
-        columns = {
-            name: torch.cat([own, getattr(more, name)], 1) for name, own in self.columns().items()
-        }
-        return replace(self, **columns)
 
     def picked(self, which: Tensor) -> Self:
         """The (B, M) candidates of these numbers."""

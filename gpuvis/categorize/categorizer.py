@@ -1,27 +1,25 @@
 """`Categorizer`: the main job, put together from stages."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
 
 from gpuvis.categorize.colour import ColourHistogram
-from gpuvis.categorize.comparison import Comparison, compare
+from gpuvis.categorize.comparison import Comparison, compare, doubted
 from gpuvis.categorize.explanation import Explanation, explained
 from gpuvis.categorize.feature_map import OrientationMap
 from gpuvis.categorize.framing import Frames, Framing, intensity, straight
-from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import composed
 from gpuvis.categorize.invariance import Invariance
-from gpuvis.categorize.labelling import labels_for
+from gpuvis.categorize.lookalikes import LOOKALIKE, Lookalike, lookalikes
 from gpuvis.categorize.masking import SurfaceMask
-from gpuvis.categorize.network import MAX_IMAGES, Propagation, neighbours
+from gpuvis.categorize.network import MAX_IMAGES, Collection, Propagation
 from gpuvis.categorize.occlusion import Occlusion
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes, quantized
-from gpuvis.categorize.result import Result, category_numbers, category_scores
+from gpuvis.categorize.result import Result, category_scores
 from gpuvis.categorize.rotation_search import RotationSearch
 from gpuvis.categorize.scene_search import SceneSearch
 from gpuvis.categorize.tally import decided_by_hierarchy, tally
@@ -37,19 +35,10 @@ from gpuvis.io.decode import ImageLike, Picture, read_picture
 Decision = Literal["verified", "count", "coverage"]
 
 DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
-LOOKALIKE = 0.85  # score between two prototypes above which their images get mixed up
+VERIFIED_PER_LINK = 2  # images that are verified as neighbours, for each one that is linked
 BYTES_PER_VIEW_PIXEL = 32
 CPU_IMAGES = 64  # per chunk; the hierarchy's many small operations need this many to pay
 BYTES_PER_IMAGE = 2**23  # at the peak of a chunk on CUDA
-
-
-@dataclass(frozen=True)
-class Lookalike:
-    """Two prototypes of different labels, by their numbers, that can hardly be told apart."""
-
-    first: int
-    second: int
-    score: float
 
 
 class Categorizer(Stage):
@@ -169,7 +158,7 @@ class Categorizer(Stage):
     ) -> Self:
         """As `fit`, but keeps the earlier prototypes as they are."""
         images = Images(prototypes)
-        texts, names, frames = labels_for(images, labels), images.names, self._all_frames(images)
+        texts, names, frames = images.labelled(labels), images.names, self._all_frames(images)
         usable = frames.evidence
         with self.restored_on_error():
             if self.hierarchy is not None:
@@ -219,27 +208,13 @@ class Categorizer(Stage):
                 f"{len(images):,} images are more than propagation takes ({MAX_IMAGES:,}); "
                 "split the collection"
             )
-        parts = replace(self._parts(batch_size), verified=self.propagation.links)
-        kept: list[tuple[Described, Tensor, Tensor]] = []
-
-        def describing() -> Iterator[Frames]:
-            for frames in self._frames(images, batch_size):
-                to_original = composed(frames.to_original, frames.to_scene)
-                described = parts.describe(frames.canvas, frames.masked, to_original)
-                kind = frames.masked.long().where(frames.evidence, 2 + frames.index)
-                kept.append(
-                    (replace(described, features=described.features.half()), kind, frames.index)
-                )
-                yield frames
-
-        result = self._result(images, describing(), batch_size, min_score)
+        parts, collection = self._parts(batch_size), Collection()
+        chunks = (collection.kept(parts, frames) for frames in self._frames(images, batch_size))
+        result = self._result(images, chunks, batch_size, min_score)
         if len(images) < 2:
             return result
-        order = torch.cat([index for _, _, index in kept]).argsort()
-        described = Described.cat([part for part, _, _ in kept]).take(order)
-        kind = torch.cat([kind for _, kind, _ in kept])[order]
-        links = neighbours(parts, described, torch.arange(len(order), device=self.device), kind)
-        return replace(result, scores=self.propagation(result.scores, *links))
+        near = collection.neighbours(parts, VERIFIED_PER_LINK * self.propagation.links)
+        return replace(result, scores=self.propagation(result.scores, near))
 
     @torch.no_grad()
     def explain(
@@ -252,29 +227,22 @@ class Categorizer(Stage):
         images = Images(image, None if mask is None else [mask])
         if len(images) != 1:
             raise GpuvisError(f"explain takes one image, not {len(images)}")
-        among = torch.tensor([label in (None, own) for own in self.labels], device=self.device)
         parts, frames = self._parts(), self._all_frames(images)
-        best = self._compare(parts, frames, among)
+        best = self._compare(parts, frames)
+        if label is not None and label != self.labels[int(best.prototype)]:
+            among = torch.tensor([own == label for own in self.labels], device=self.device)
+            # A mask that convinced the plain call stands, however poorly this label fits.
+            best = self._compare(parts, replace(frames, guessed=doubted(frames, best)), among)
         least = self.min_score if label is None else 0
         picture = images.read(0, 2 * self.framing.working_side)
-        return explained(
-            parts, self.prototypes, picture, frames, best, least, self.decision == "verified"
-        )
+        by_hierarchy = self.decision != "verified"
+        return explained(parts, self.prototypes, picture, frames, best, least, by_hierarchy)
 
     @torch.no_grad()
     def lookalikes(self, least: float = LOOKALIKE) -> list[Lookalike]:
         """Pairs of prototypes with different labels that score at `least` this, closest first."""
         self.require_fitted()
-        group = category_numbers(self.labels, self.device)
-        links = neighbours(
-            self._parts(), self.prototypes.objects.rows, group, self.prototypes.masked
-        )
-        found: dict[tuple[int, int], float] = {}
-        for own, slot in (links[1] >= max(least, 1e-6)).nonzero().tolist():
-            other, score = int(links[0][own, slot]), float(links[1][own, slot])
-            pair = (min(own, other), max(own, other))
-            found[pair] = max(score, found.get(pair, 0))
-        return sorted((Lookalike(*pair, s) for pair, s in found.items()), key=lambda x: -x.score)
+        return lookalikes(self._parts(), self.prototypes, least)
 
     def read(self, image: ImageLike, mask: ImageLike | None = None) -> Picture:
         """Decodes one image at the working size. It is safe to call from several threads."""
@@ -285,6 +253,11 @@ class Categorizer(Stage):
         """(B, 4, S, S) RGBA canvases in 0..1: the images as the model sees them."""
         frames = self._all_frames(Images(images))
         return straight(quantized(frames.canvas) / 255, frames.masked)
+
+    @torch.no_grad()
+    def has_evidence(self, images: ImagesLike) -> Tensor:
+        """(B,) False for an image that is blank, noise or masked away, and so gets no label."""
+        return self._all_frames(Images(images)).evidence
 
     def prototype_picture(self, index: int) -> Tensor:
         """(4, S, S) one prototype, as `framed` gives it."""
@@ -335,7 +308,9 @@ class Categorizer(Stage):
         )
         return intensity(frames.canvas, frames.masked), uses
 
-    def _compare(self, parts: Parts, frames: Frames, among: Tensor) -> Comparison:
+    def _compare(self, parts: Parts, frames: Frames, among: Tensor | None = None) -> Comparison:
+        if among is None:
+            among = torch.ones_like(self.prototypes.masked)
         if self.decision == "verified":
             return compare(parts, frames, self.prototypes, among)
         return decided_by_hierarchy(parts, frames, among, self.decision == "count")
@@ -350,10 +325,9 @@ class Categorizer(Stage):
     ) -> Result:
         least = self.min_score if min_score is None else _checked_score(min_score)
         parts, labels = self._parts(batch_size), self.labels
-        among = torch.ones(len(labels), dtype=torch.bool, device=self.device)
         whole = Comparison.blank(len(images), len(labels), parts.levels, self.device)
         for frames in chunks:
-            found = self._compare(parts, frames, among)
+            found = self._compare(parts, frames)
             if exhaustive and self.decision == "verified" and self.hierarchy is not None:
                 found = replace(found, counts=tally(parts, frames, len(labels))[0])
             whole.scores[frames.index], whole.counts[frames.index] = found.scores, found.counts

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from gpuvis.categorize.aligned import search_aligned, verify_aligned
+from gpuvis.categorize.calibration import calibrated, lifted
 from gpuvis.categorize.candidates import Candidates, picked
 from gpuvis.categorize.framing import Frames, intensity
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import composed, smoothed, turn_of
+from gpuvis.categorize.geometry import smoothed, turn_of
 from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes
@@ -96,13 +97,13 @@ def compare(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor)
     if any_masked and len(rows := (frames.evidence & frames.masked).nonzero()[:, 0]):
         result = result.improved(rows, _objects(parts, frames.take(rows), prototypes, among))
 
-    doubtful = ~frames.masked | (frames.guessed & (result.scores.amax(1) < CONVINCING))
+    doubtful = ~frames.masked | doubted(frames, result)
     if not len(rows := (frames.evidence & (doubtful | any_whole)).nonzero()[:, 0]):
         return result
     frames, doubtful = frames.take(rows), doubtful[rows]
-    scenes = parts.describe(frames.scene, torch.zeros_like(doubtful), frames.to_original)
+    scenes = parts.describe_scenes(frames)
     if len(prototypes.bare):
-        eligible = among & (doubtful[:, None] | ~prototypes.masked)
+        eligible = among & ~(frames.masked[:, None] & prototypes.masked)
         result = result.improved(rows, _wholes(parts, scenes, prototypes, eligible))
     if len(some := doubtful.nonzero()[:, 0]):
         found = _sought(parts, frames.scene[some], scenes.take(some), prototypes, among)
@@ -110,23 +111,28 @@ def compare(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor)
     return result
 
 
+def doubted(frames: Frames, result: Comparison) -> Tensor:
+    """(B,) where an automatic mask gave no convincing match, and so may be wrong."""
+    convinced = (result.route == Route.OBJECT) & (result.scores.amax(1) >= CONVINCING)
+    return frames.guessed & ~convinced
+
+
 def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
-    images = parts.describe(
-        frames.canvas, frames.masked, composed(frames.to_original, frames.to_scene)
-    )
+    images = parts.describe_canvases(frames)
     guesses = parts.occlusion(smoothed(frames.canvas[:, 3], images.features.shape[-1], 0.75))
     gallery, eligible = prototypes.objects.rows, (among & prototypes.masked).expand(len(frames), -1)
-    rough, candidates = search_aligned(parts, images, guesses, gallery, eligible)
+    rough, candidates = search_aligned(
+        parts, images, guesses, gallery, eligible, parts.verified_among(len(gallery))
+    )
     counts, more = _traced(parts, intensity(frames.canvas, frames.masked), candidates, prototypes)
     if more is not None:
         # Where the hierarchy puts the object off centre, the side that lies that way is hidden.
         offset = more.pose[:, :, None, :, 2] - guesses.centre[:, None]
         guess = offset.square().sum(3).argmin(2)
-        weight = more.weight * parts.occlusion.kept(guess)
-        candidates = candidates.joined(
-            replace(more, edge=picked(guesses.edge, guess), weight=weight)
-        )
-    scores = verify_aligned(parts, images, gallery, candidates)
+        weight = more.weight * picked(guesses.weight, guess)
+        more = replace(more, edge=picked(guesses.edge, guess), weight=weight)
+        candidates = Candidates.cat([candidates, more], dim=1)
+    scores = calibrated(verify_aligned(parts, images, gallery, candidates), images)
     return _outcome(Route.OBJECT, rough, candidates, scores, counts)
 
 
@@ -135,10 +141,12 @@ def _wholes(
 ) -> Comparison:
     gallery, bare = prototypes.wholes.rows, prototypes.bare
     guesses = nothing_hidden(len(scenes), bare.device)
-    rough, candidates = search_aligned(parts, scenes, guesses, gallery, eligible[:, bare])
+    rough, candidates = search_aligned(
+        parts, scenes, guesses, gallery, eligible[:, bare], parts.verified_among(len(gallery))
+    )
     scores = verify_aligned(parts, scenes, gallery, candidates)
     scores = (
-        _lifted(scores, WHOLE_LIFT)
+        lifted(scores, WHOLE_LIFT)
         * parts.scene_search.kept(*turn_of(candidates.pose))
         * (scores > 0)
     )
@@ -156,12 +164,12 @@ def _sought(
     rough, candidates = search_scenes(parts, scenes, gallery, prototypes.chance[:, 0], eligible)
     grey = intensity(pictures, torch.zeros_like(eligible[:, 0]))
     counts, more = _traced(parts, grey, candidates, prototypes)
-    candidates = candidates if more is None else candidates.joined(more)
+    candidates = candidates if more is None else Candidates.cat([candidates, more], dim=1)
     masks, chance = prototypes.canvas[:, 3], prototypes.chance[:, 1]
     scores, weight = verify_sought(
         parts, scenes, pictures[:, :3], gallery, masks, chance, candidates
     )
-    return _outcome(Route.SOUGHT, rough, candidates, _lifted(scores, SOUGHT_LIFT) * weight, counts)
+    return _outcome(Route.SOUGHT, rough, candidates, lifted(scores, SOUGHT_LIFT) * weight, counts)
 
 
 def _traced(
@@ -194,10 +202,6 @@ def _outcome(
     return Comparison(
         verified.where(tried, estimated), counts, routes, best.prototype, best.pose, best.edge
     )
-
-
-def _lifted(scores: Tensor, lift: float) -> Tensor:
-    return lift + (1 - lift) * scores
 
 
 def _blank(parts: Parts, count: int, prototypes: Prototypes) -> Comparison:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
@@ -11,11 +12,14 @@ from gpuvis.categorize.aligned import aligned_maps
 from gpuvis.categorize.candidates import Candidates
 from gpuvis.categorize.comparison import Comparison, Route
 from gpuvis.categorize.framing import Frames, intensity, straight
-from gpuvis.categorize.geometry import cell_points, composed, from_pixels, inverted, turn_of
+from gpuvis.categorize.geometry import cell_points, composed, from_pixels, turn_of
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes
 from gpuvis.categorize.sought import sought_maps
 from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
+from gpuvis.features.geometry import inverted
+from gpuvis.hierarchy import Trace
 from gpuvis.io.atomic import replacing
 from gpuvis.io.decode import Picture
 
@@ -67,7 +71,7 @@ class Explanation:
     to_original: Tensor
     mask_kind: Literal["given", "automatic", "none"]
     pose: Tensor | None
-    trace: Any
+    trace: Trace | None
     blocks: Blocks | None
 
     @property
@@ -92,8 +96,11 @@ class Explanation:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes `plot` in the format that the ending names."""
+        figure, ending = self.plot(), Path(path).suffix[1:].lower()
+        if ending not in figure.canvas.get_supported_filetypes():
+            raise GpuvisError(f"{path}: not a picture's ending; use .png, .svg or .pdf")
         with replacing(path) as scratch:
-            self.plot().savefig(scratch)
+            figure.savefig(scratch, format=ending)
 
     def _repr_png_(self) -> bytes:
         return self.plot()._repr_png_()  # type: ignore[attr-defined]
@@ -106,28 +113,28 @@ def explained(
     frames: Frames,
     best: Comparison,
     min_score: float,
-    verified: bool,
+    decided_by_hierarchy: bool,
 ) -> Explanation:
-    """Gathers what led to one image's `best` match. It has a pose only if that was `verified`."""
+    """Gathers what led to one image's `best` match."""
     route, index, score = Route(int(best.route)), int(best.prototype), float(best.scores.amax())
-    verified = verified and score > 0
     canvas, masked, to_original = frames.scene, torch.zeros_like(frames.masked), frames.to_original
-    if route == Route.OBJECT:
+    if route == Route.OBJECT and frames.evidence:
         canvas, masked = frames.canvas, frames.masked
         to_original = composed(to_original, frames.to_scene)
     to_unit = from_pixels(canvas.shape[-1], canvas.device)
     pose, blocks, trace = None, None, None
-    if verified:
+    if score > 0 and not decided_by_hierarchy:
         unit_pose = (
             composed(best.pose, prototypes.to_scene[index]) if route == Route.WHOLE else best.pose
         )
         pose = composed(inverted(to_unit), composed(unit_pose[0], to_unit))
         blocks = _blocks(parts, prototypes, canvas, masked, to_original, best)
     if parts.hierarchy is not None:
-        mirrored = turn_of(best.pose)[1][:, None]
-        trace = parts.hierarchy(intensity(canvas, masked), best.prototype[:, None], mirrored).pair(
-            0, 0
-        )
+        grey, mirrored = intensity(canvas, masked), turn_of(best.pose)[1][:, None]
+        if decided_by_hierarchy:  # then the counts that are drawn must be those that decided
+            trace = parts.hierarchy(grey, best.prototype[:, None], mirrored).pair(0)
+        else:
+            trace = parts.hierarchy.trace(grey[0], index, bool(mirrored))
     return Explanation(
         label=prototypes.labels[index] if score > 0 and score >= min_score else None,
         score=score,

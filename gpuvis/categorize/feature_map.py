@@ -13,11 +13,16 @@ from torch import Tensor, nn
 
 from gpuvis.categorize.geometry import smoothed, turn_of, warped
 from gpuvis.core.device import upload
+from gpuvis.core.images import luma
 from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
 
 BINS = 12  # of the orientation histogram, over half a turn
 CELL = 2  # pixels
 FAINT = 1e-3  # features below this length are not amplified
+FAINT_STEP = 0.01  # nor is the polarity of a smaller step in brightness
+STRAIGHT_REACH = 6.0  # cells over which an edge is judged to be straight
+STRAIGHT_RATIO = 4.0  # energy of the first harmonic over that of the mean, on a straight edge
 
 
 class OrientationMap(Stage):
@@ -26,6 +31,9 @@ class OrientationMap(Stage):
     Args:
         harmonics: how many describe a histogram. More tell closer orientations apart.
         mean_weight: how much edge strength counts, whatever its orientation.
+        polarity_weight: how much it counts which side of an edge is brighter.
+        straight_weight: the share of its energy that a straight edge keeps. Corners, tips and
+            fine structure say more about a category.
         pooling: how far a histogram reaches, in cells of two pixels.
         normalization: how far contrast is evened out, in cells.
         floor: added to the local contrast, as a share of the picture's. Raise it to ignore faint
@@ -35,50 +43,73 @@ class OrientationMap(Stage):
     def __init__(
         self,
         harmonics: int = 3,
-        mean_weight: float = 0.6,
-        pooling: float = 1.5,
-        normalization: float = 6.0,
+        mean_weight: float = 0.7,
+        polarity_weight: float = 0.7,
+        straight_weight: float = 0.17,
+        pooling: float = 1.9,
+        normalization: float = 3.5,
         floor: float = 0.3,
     ) -> None:
         super().__init__()
+        if harmonics < 1 or min(mean_weight, pooling, normalization) <= 0:
+            raise GpuvisError("harmonics, mean_weight, pooling and normalization must exceed 0")
         self.harmonics = harmonics
         self.mean_weight = mean_weight
+        self.polarity_weight = polarity_weight
+        self.straight_weight = straight_weight
         self.pooling = pooling
         self.normalization = normalization
         self.floor = floor
 
     @property
     def orders(self) -> tuple[int, ...]:
-        """Even, since an edge looks the same after half a turn."""
-        return (0, *(sign * 2 * k for k in range(1, self.harmonics + 1) for sign in (1, -1)))
+        """The histogram's, which are even since half a turn keeps an edge, then the polarity's."""
+        even = (sign * 2 * k for k in range(1, self.harmonics + 1) for sign in (1, -1))
+        return (0, *even, 1, -1)
 
     def forward(self, colours: Tensor) -> Tensor:
-        """(B, 3, S, S) colours as (B, 1 + 2 * harmonics, S / 2, S / 2) features."""
+        """(B, 3, S, S) colours as (B, 3 + 2 * harmonics, S / 2, S / 2) features."""
+        padded = F.pad(colours, (1, 1, 1, 1), mode="replicate")
+        across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
+        down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
         side = colours.shape[-1] // CELL
-        histograms = smoothed(_orientation_bins(colours), side, self.pooling).sqrt_()
-        orders = orders_of(self, 0, colours.device)[:, None]
-        phase = orders * torch.arange(BINS, device=colours.device) * (math.pi / BINS)
+        step = smoothed(torch.cat([luma(across), luma(down)], 1), side, self.pooling)
+        length = step.square().sum(1, keepdim=True).sqrt_()
+        polarity = step.mul_(length.add_(FAINT_STEP).rsqrt_().mul_(self.polarity_weight))
+        histograms = smoothed(_orientation_bins(across, down), side, self.pooling).sqrt_()
+        harmonics = self._evened(self._harmonics(histograms))
+        return torch.cat([harmonics, polarity], 1).mul_(self._emphasis(harmonics))
+
+    def _harmonics(self, histograms: Tensor) -> Tensor:
+        orders = orders_of(self, 0, histograms.device)[:-2, None]
+        phase = orders * torch.arange(BINS, device=histograms.device) * (math.pi / BINS)
         waves = torch.where(orders < 0, -phase.sin(), phase.cos()) * math.sqrt(2 / BINS)
         waves[0] = self.mean_weight / math.sqrt(BINS)
-        features = (waves @ histograms.flatten(2)).unflatten(2, (side, side))
-        energy = smoothed(features.square().sum(1, keepdim=True), side, self.normalization)
+        return (waves @ histograms.flatten(2)).unflatten(2, histograms.shape[2:])
+
+    def _evened(self, maps: Tensor) -> Tensor:
+        energy = smoothed(maps.square().sum(1, keepdim=True), maps.shape[-1], self.normalization)
         floor = self.floor * energy.mean((2, 3), keepdim=True).sqrt() + FAINT
-        return features.div_(energy.sqrt_().add_(floor))
+        return maps.div_(energy.sqrt_().add_(floor))
+
+    def _emphasis(self, harmonics: Tensor) -> Tensor:
+        """(B, 1, s, s) factors, which are lower where all edges around run one way."""
+        around = smoothed(harmonics[:, :3], harmonics.shape[-1], STRAIGHT_REACH).square_()
+        mean, cosine, sine = around.split(1, 1)
+        straight = ((cosine + sine) / (STRAIGHT_RATIO * mean + 1e-6)).clamp_(max=1)
+        return straight.mul_(self.straight_weight - 1).add_(1).sqrt_()
 
 
-def _orientation_bins(colours: Tensor) -> Tensor:
-    """(B, BINS, S, S) each pixel's colour gradient, shared between the two nearest bins."""
-    padded = F.pad(colours, (1, 1, 1, 1), mode="replicate")
-    across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
-    down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+def _orientation_bins(across: Tensor, down: Tensor) -> Tensor:
+    """(B, BINS, S, S) the (B, 3, S, S) colour gradients, shared between the two nearest bins."""
     # Doubled angles add up over the colour channels, whichever way each one steps.
     sine = (across * down).sum(1, keepdim=True).mul_(2)
-    cosine = across.square_().sub_(down.square_()).sum(1, keepdim=True)
+    cosine = across.square().addcmul_(down, down, value=-1).sum(1, keepdim=True)
     strength = (sine * sine).addcmul_(cosine, cosine).sqrt_().sqrt_()
     place = torch.atan2(sine, cosine).mul_(BINS / math.tau)
     lower = place.floor()
     upper_share = place.sub_(lower).mul_(strength)
-    bins = colours.new_zeros(len(colours), BINS, *colours.shape[2:])
+    bins = across.new_zeros(len(across), BINS, *across.shape[2:])
     bins.scatter_(1, lower.remainder(BINS).long(), strength.sub_(upper_share))
     return bins.scatter_(1, lower.add_(1).remainder_(BINS).long(), upper_share)
 

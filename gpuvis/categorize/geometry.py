@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.features.geometry import determinant, product
+
 
 def cell_centres(count: int, device: torch.device) -> Tensor:
     """(count,) centres of equal cells that span -1..1."""
@@ -38,25 +40,15 @@ def from_pixels(side: int, device: torch.device) -> Tensor:
 
 def composed(outer: Tensor, inner: Tensor) -> Tensor:
     """The (..., 2, 3) maps that apply `inner`, then `outer`."""
-    linear = outer[..., :1] * inner[..., :1, :] + outer[..., 1:2] * inner[..., 1:, :]
-    return linear + F.pad(outer[..., 2:], (2, 0))
-
-
-def determinant(maps: Tensor) -> Tensor:
-    """(...) change of area under (..., 2, 3) maps; negative where they mirror."""
-    return maps[..., 0, 0] * maps[..., 1, 1] - maps[..., 0, 1] * maps[..., 1, 0]
-
-
-def inverted(maps: Tensor) -> Tensor:
-    """The inverses of (..., 2, 3) maps."""
-    a, b, x, c, d, y = maps.flatten(-2).unbind(-1)
-    entries = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], -1)
-    return (entries / determinant(maps)[..., None]).unflatten(-1, (2, 3))
+    return product(outer[..., :2], inner) + F.pad(outer[..., 2:], (2, 0))
 
 
 def turn_of(maps: Tensor) -> tuple[Tensor, Tensor]:
     """The (...) `angle` and `mirrored` that `similarity` takes, of (..., 2, 3) maps."""
-    return torch.atan2(maps[..., 1, 0], maps[..., 0, 0]), determinant(maps) < 0
+    mirrored = determinant(maps) < 0
+    sign = 1 - 2 * mirrored
+    sin, cos = maps[..., 1, 0] - sign * maps[..., 0, 1], maps[..., 0, 0] + sign * maps[..., 1, 1]
+    return torch.atan2(sin, cos), mirrored
 
 
 def warped(maps: Tensor, poses: Tensor, side: int, outside: str = "zeros") -> Tensor:

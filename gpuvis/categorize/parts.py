@@ -8,22 +8,16 @@ from torch import Tensor, nn
 
 from gpuvis.categorize.colour import CELLS, ColourHistogram
 from gpuvis.categorize.feature_map import orders_of
-from gpuvis.categorize.framing import outlined
+from gpuvis.categorize.framing import Frames, outlined
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import (
-    composed,
-    determinant,
-    from_pixels,
-    inverted,
-    smoothed,
-    turn_of,
-)
+from gpuvis.categorize.geometry import composed, from_pixels, smoothed, turn_of
 from gpuvis.categorize.invariance import Invariance
 from gpuvis.categorize.occlusion import Occlusion, nothing_hidden
 from gpuvis.categorize.rotation_search import RotationSearch
 from gpuvis.categorize.scene_search import SceneSearch
 from gpuvis.categorize.verification import BlockVerifier
 from gpuvis.core.device import chunks
+from gpuvis.features.geometry import determinant, inverted
 from gpuvis.hierarchy import Hierarchy, Poses
 
 BYTES_PER_CANVAS_PIXEL = 120  # while its features are computed
@@ -63,6 +57,15 @@ class Parts:
     def verified_among(self, prototypes: int) -> int:
         """How many of these prototypes are verified for an image: it grows with the cube root."""
         return min(prototypes, math.ceil(self.verified * max(1, prototypes / FEW) ** (1 / 3)))
+
+    def describe_canvases(self, frames: Frames) -> Described:
+        """Describes the frames' objects, or their pictures where they have no mask."""
+        to_original = composed(frames.to_original, frames.to_scene)
+        return self.describe(frames.canvas, frames.masked, to_original)
+
+    def describe_scenes(self, frames: Frames) -> Described:
+        """Describes the frames' whole pictures."""
+        return self.describe(frames.scene, torch.zeros_like(frames.masked), frames.to_original)
 
     def describe(self, canvas: Tensor, masked: Tensor, to_original: Tensor) -> Described:
         """Describes (B, 4, S, S) canvases, of which the (B,) `masked` show cut-out objects."""

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gpuvis.categorize.framing import Frames, straight
 from gpuvis.categorize.gallery import Gallery
-from gpuvis.categorize.geometry import composed
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.sought import chance_scores
 from gpuvis.core.stage import Stage
@@ -45,15 +44,12 @@ class Prototypes(Stage):
 
     def add(self, parts: Parts, frames: Frames, labels: list[str], names: list[str]) -> None:
         """Appends one prototype for each frame."""
-        to_original = composed(frames.to_original, frames.to_scene)
-        objects = parts.describe(frames.canvas, frames.masked, to_original)
+        objects = parts.describe_canvases(frames)
         self.objects.add(objects)
         bare = (frames.guessed | ~frames.masked).nonzero()[:, 0]
         if len(bare):
             whole = frames.take(bare)
-            self.wholes.add(
-                parts.describe(whole.scene, torch.zeros_like(whole.masked), whole.to_original)
-            )
+            self.wholes.add(parts.describe_scenes(whole))
             self.append(bare=bare + len(self), scene=quantized(whole.scene))
         self.append(
             canvas=quantized(frames.canvas),

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.feature_map import sampled
-from gpuvis.categorize.geometry import inverted, similarity, smoothed
+from gpuvis.categorize.geometry import similarity, smoothed
 from gpuvis.categorize.invariance import Invariance
 from gpuvis.core.stage import Stage
+from gpuvis.features.geometry import inverted
 
 BLUR = 1.3  # reach of the smoothing, in a template's cells
 MARGIN = 3  # cells by which a template may overhang the picture's square

@@ -7,9 +7,10 @@ from gpuvis.categorize.candidates import Candidates, best_of, picked
 from gpuvis.categorize.clutter import dead_leaves
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import determinant, similarity, smoothed, turn_of, warped
+from gpuvis.categorize.geometry import similarity, smoothed, turn_of, warped
 from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
+from gpuvis.features.geometry import determinant
 
 POSES = 2  # verified for each prototype
 SHORTLIST = 2  # prototypes that are searched at every turn, for each one that is verified

@@ -9,7 +9,7 @@ from gpuvis.categorize.comparison import Comparison
 from gpuvis.categorize.framing import Frames, intensity
 from gpuvis.categorize.parts import Parts
 
-HALF_SCORE = 50  # matches on the top level that score 0.5
+HALF_SCORE = 500  # matches on the top level that score 0.5
 BYTES_PER_PAIR = 2**16  # of the hierarchy's working memory
 
 

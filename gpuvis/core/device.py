@@ -1,12 +1,17 @@
 """What differs between CPU and CUDA: availability, chunk sizes, uploads and precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from gpuvis.errors import GpuvisError
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
 CUDA_CHUNK_SHARE = 0.2  # of the memory that is free
@@ -66,3 +71,17 @@ def full_precision() -> Iterator[None]:
         yield
     finally:
         convolutions.fp32_precision = before
+
+
+def without_autocast(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Shields a function from the caller's `torch.autocast`, whose 16 bits would change results."""
+
+    @wraps(function)
+    def shielded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                with torch.autocast(kind, enabled=False):
+                    return shielded(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return shielded

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,8 +14,9 @@ from torch import Tensor
 from gpuvis.core.device import chunk_size, upload
 from gpuvis.errors import GpuvisError
 from gpuvis.io.decode import ImageLike, Picture, read_picture
-from gpuvis.io.find import find_images, find_masks
+from gpuvis.io.find import find_images, find_masks, label_of
 from gpuvis.io.pixels import as_float, checked_pixels, premultiplied, shrunk
+from gpuvis.io.threads import decoding_pool
 
 ImagesLike: TypeAlias = "ImageLike | Iterable[ImageLike] | Images"
 MasksLike: TypeAlias = str | PathLike[str] | Iterable[ImageLike | None] | None
@@ -133,6 +133,26 @@ class Images:
         pairs = zip(self.sources, self.paths, strict=True)
         return [source.name if isinstance(source, Picture) else path for source, path in pairs]
 
+    def labelled(self, labels: Iterable[object] | None = None) -> list[str]:
+        """One label for each prototype, as text. By default a file's subfolder, or its name."""
+        if not len(self):
+            where = f" in {self.folder}" if self.folder else ""
+            raise GpuvisError(f"no prototypes{where}; give one image or more for each label")
+        if labels is None:
+            if not all(self.paths):
+                raise GpuvisError("the prototypes have no labels; pass a list with one for each")
+            return [label_of(file, self.folder or file.parent) for file in map(Path, self.paths)]
+        if hasattr(labels, "tolist"):  # the text of a tensor's element is not its number
+            labels = labels.tolist()
+        given = list(labels) if isinstance(labels, Iterable) else [labels]
+        if isinstance(labels, str):
+            given = [labels]
+        if len(given) != len(self):
+            raise GpuvisError(f"{len(given)} labels for {len(self)} prototypes; give one for each")
+        if any(label is None or label == "" for label in given):
+            raise GpuvisError("a prototype's label is empty, which means 'none of these'; name it")
+        return [str(label) for label in given]
+
     def read(self, index: int, max_side: int | None = None, crop: bool = False) -> Picture:
         """Decodes one image; see `read_picture`."""
         return read_picture(self.sources[index], self.masks[index], max_side, crop)
@@ -197,7 +217,7 @@ class Images:
             return
         threads = torch.get_num_threads()
         start, count = 0, threads
-        with ThreadPoolExecutor(threads) as pool:
+        with decoding_pool() as pool:
             while start < len(self):
                 window = range(start, min(start + count, len(self)))
                 pictures = list(pool.map(lambda index: self.read(index, max_side, crop), window))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from gpuvis.core.device import checked_device
+from gpuvis.core.device import checked_device, without_autocast
 from gpuvis.errors import GpuvisError, NotFittedError
 from gpuvis.io.model_file import read_model, write_model
 
@@ -28,6 +28,9 @@ class Stage(nn.Module):
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("gpuvis."):
             Stage.builtin[cls.__name__] = cls
+            for name, method in list(vars(cls).items()):
+                if inspect.isfunction(method) and not name.startswith("_"):
+                    setattr(cls, name, without_autocast(method))
 
     def __init__(self) -> None:
         super().__init__()

@@ -44,12 +44,12 @@ class Table:
         return self.map(lambda column: column.to(device))
 
     @classmethod
-    def cat(cls, tables: Sequence[Self]) -> Self:
-        """The rows of one or more tables, in order."""
+    def cat(cls, tables: Sequence[Self], dim: int = 0) -> Self:
+        """The rows of one or more tables, in order; or their columns joined along another `dim`."""
         if len(tables) == 1:
             return tables[0]
         joined: dict[str, Any] = {
-            name: torch.cat([getattr(table, name) for table in tables])
+            name: torch.cat([getattr(table, name) for table in tables], dim)
             for name in tables[0].columns()
         }
         return replace(tables[0], **joined)

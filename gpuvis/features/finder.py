@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -19,7 +18,6 @@ from gpuvis.features.geometry import mapped
 from gpuvis.features.keypoints import Features, Keypoints
 from gpuvis.features.matching import RATIO, distinct_nearest
 from gpuvis.features.sift import SIFT, gathered
-from gpuvis.io.find import label_of
 from gpuvis.learn.points import checked_count
 
 SCENE_FEATURES = 10_000  # enough for a small object among much else
@@ -66,7 +64,7 @@ class ObjectFinder(Stage):
         Pictures may share a label. Without labels, a file's label is its name, or its subfolder's.
         """
         images = Images(pictures, masks)
-        labels = _labels(images, labels)
+        labels = tuple(images.labelled(labels))
         sizes, parts = self._anchor.new_empty(len(images), 2), []
         for batch, found in self.sift.stream(images):
             sizes[batch.index] = batch.original_size
@@ -117,8 +115,7 @@ class ObjectFinder(Stage):
         for part in chunks(len(features), each, self.device):
             seeds, own = _take_padded(pairs, seed_rows[part]), _take_padded(pairs, rows[part])
             poses, agree = fit_poses(seeds, own)
-            with torch.autocast(self.device.type, enabled=False):
-                distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
+            distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
             hit = distinct.nonzero(as_tuple=True)
             detection, member = agree[hit].nonzero().T
             used = points.take(rows[part][hit[0][detection], member])
@@ -170,14 +167,3 @@ def _padded(rows: Tensor, owner: Tensor, count: int) -> Tensor:
 def _take_padded(pairs: Pairs, rows: Tensor) -> Pairs:
     taken = pairs.map(lambda column: column[rows])
     return replace(taken, picture=taken.picture.masked_fill(rows < 0, -1))
-
-
-def _labels(images: Images, labels: Sequence[str] | None) -> tuple[str, ...]:
-    if not len(images):
-        raise GpuvisError(f"{images.folder or 'fit'}: no pictures; give one of each object")
-    if labels is None and all(images.paths):
-        files = [Path(path) for path in images.paths]
-        return tuple(label_of(file, images.folder or file.parent) for file in files)
-    if labels is None or isinstance(labels, str) or len(labels) != len(images):
-        raise GpuvisError(f"{len(images)} pictures need a list of {len(images)} labels")
-    return tuple(map(str, labels.tolist() if hasattr(labels, "tolist") else labels))

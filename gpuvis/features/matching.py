@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunks, without_autocast
 from gpuvis.core.ragged import Ragged
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -46,6 +46,7 @@ class Matches(Table):
         return plot_matches(self, first_image, second_image)
 
 
+@without_autocast
 @torch.no_grad()
 def match_descriptors(
     first: Features | PointsLike,
@@ -107,8 +108,7 @@ def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = No
         math.ceil(len(queries) / BLOCK), 8 * BLOCK * len(candidates), queries.device
     ):
         some = queries[BLOCK * part.start : BLOCK * part.stop]
-        with torch.autocast(queries.device.type, enabled=False):
-            scores = torch.addmm(bias, candidates, some.T)
+        scores = torch.addmm(bias, candidates, some.T)
         best = highest(scores[None])[1]
         scores.scatter_(0, best, -torch.inf)
         if groups is not None:

@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.core.device import chunks, upload
+from gpuvis.core.memory import recycled_empty
 from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.blur import gaussian_blur
 from gpuvis.features.patches import patch_points
-from gpuvis.learn.memory import recycled_empty
 from gpuvis.learn.points import checked_count
 
 CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import without_autocast
 from gpuvis.core.images import Images, ImagesLike, MasksLike
 from gpuvis.core.ragged import Ragged, Rows, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
@@ -155,11 +156,11 @@ class SIFT(Stage):
     def _extract(self, images: Images, locate: Locator, batch_size: int | None) -> Stream:
         each = CUDA_BYTES_PER_PIXEL if self._anchor.is_cuda else CPU_BYTES_PER_PIXEL
         for batch in canvas_batches(images, self.device, each, batch_size, self.max_side):
-            with torch.autocast(self.device.type, enabled=False):  # 16 bits would drown the DoG
-                found, owner = self._features(batch, locate)
+            found, owner = self._features(batch, locate)
             # Copies, since tensors from inference mode cannot be changed or trained on.
             yield batch, Ragged(found.map(torch.clone), owner.clone(), len(batch))
 
+    @without_autocast  # a stream runs after the call that made it has returned
     @torch.inference_mode()
     def _features(self, batch: Canvases, locate: Locator) -> tuple[Features, Tensor]:
         pyramid = self.scale_space(batch.grey)

@@ -1,6 +1,6 @@
 import torch
 
-from gpuvis.learn.memory import HEAP_BYTES, recycled_empty
+from gpuvis.core.memory import HEAP_BYTES, recycled_empty
 
 
 def test_a_block_serves_again_only_when_no_view_is_left():
