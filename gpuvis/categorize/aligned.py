@@ -9,7 +9,7 @@ from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.geometry import cell_points, similarity
 from gpuvis.categorize.occlusion import Guesses, visibility
 from gpuvis.categorize.parts import Parts
-from gpuvis.features.geometry import determinant, inverted
+from gpuvis.features.geometry import inverted
 
 SHORTLIST = 2  # prototypes that are searched in full, for each one that is verified
 WHOLE_POSES = 2  # verified for each prototype with nothing hidden; one more has a hidden side
@@ -114,9 +114,7 @@ def verify_aligned(
     score = parts.colour.blended(
         shape, images.colours[:, None], gallery.colours[candidates.prototype]
     )
-    ratio = images.size[:, None] * determinant(candidates.pose).abs().sqrt()
-    ratio /= gallery.size[candidates.prototype]
-    return score * candidates.weight * parts.invariance.size_factor(ratio)
+    return score * parts.weights(candidates, images.size, gallery)
 
 
 def aligned_maps(

@@ -19,19 +19,19 @@ from gpuvis.categorize.aligned import search_aligned, verify_aligned
 from gpuvis.categorize.calibration import calibrated, lifted
 from gpuvis.categorize.candidates import Candidates, picked
 from gpuvis.categorize.framing import Frames, intensity
-from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.geometry import smoothed, turn_of
 from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes
 from gpuvis.categorize.sought import in_full_view, search_scenes, verify_sought
 from gpuvis.core.table import Table
+from gpuvis.features.geometry import determinant
 
-CONVINCING = 0.55  # an object's score that proves its automatic mask right
+CONVINCING = 0.39  # an object's score that proves its automatic mask right
 # Unrelated pictures score less on these routes than unrelated objects do. These lifts, which
 # leave a perfect score at 1, bring all routes to one scale.
 WHOLE_LIFT = 0.2
-SOUGHT_LIFT = 0.35
+SOUGHT_LIFT = 0.3
 
 
 class Route(IntEnum):
@@ -101,13 +101,11 @@ def compare(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor)
     if not len(rows := (frames.evidence & (doubtful | any_whole)).nonzero()[:, 0]):
         return result
     frames, doubtful = frames.take(rows), doubtful[rows]
-    scenes = parts.describe_scenes(frames)
     if len(prototypes.bare):
-        eligible = among & ~(frames.masked[:, None] & prototypes.masked)
-        result = result.improved(rows, _wholes(parts, scenes, prototypes, eligible))
+        eligible = among & (doubtful[:, None] | ~prototypes.masked)
+        result = result.improved(rows, _wholes(parts, frames, prototypes, eligible))
     if len(some := doubtful.nonzero()[:, 0]):
-        found = _sought(parts, frames.scene[some], scenes.take(some), prototypes, among)
-        result = result.improved(rows[some], found)
+        result = result.improved(rows[some], _sought(parts, frames.take(some), prototypes, among))
     return result
 
 
@@ -136,38 +134,32 @@ def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor
     return _outcome(Route.OBJECT, rough, candidates, scores, counts)
 
 
-def _wholes(
-    parts: Parts, scenes: Described, prototypes: Prototypes, eligible: Tensor
-) -> Comparison:
-    gallery, bare = prototypes.wholes.rows, prototypes.bare
-    guesses = nothing_hidden(len(scenes), bare.device)
-    rough, candidates = search_aligned(
-        parts, scenes, guesses, gallery, eligible[:, bare], parts.verified_among(len(gallery))
-    )
+def _wholes(parts: Parts, frames: Frames, prototypes: Prototypes, eligible: Tensor) -> Comparison:
+    scenes, gallery, bare = parts.describe_scenes(frames), prototypes.wholes.rows, prototypes.bare
+    guesses, count = nothing_hidden(len(scenes), bare.device), parts.verified_among(len(bare))
+    rough, candidates = search_aligned(parts, scenes, guesses, gallery, eligible[:, bare], count)
     scores = verify_aligned(parts, scenes, gallery, candidates)
-    scores = (
-        lifted(scores, WHOLE_LIFT)
-        * parts.scene_search.kept(*turn_of(candidates.pose))
-        * (scores > 0)
-    )
+    upright = parts.scene_search.kept(*turn_of(candidates.pose))
+    scores = lifted(scores, WHOLE_LIFT) * upright * (scores > 0)
     blank = _blank(parts, len(scenes), prototypes)
+    rough = blank.scores.index_copy(1, bare, rough)
     candidates = replace(candidates, prototype=bare[candidates.prototype])
-    return _outcome(
-        Route.WHOLE, blank.scores.index_copy(1, bare, rough), candidates, scores, blank.counts
-    )
+    return _outcome(Route.WHOLE, rough, candidates, scores, blank.counts)
 
 
-def _sought(
-    parts: Parts, pictures: Tensor, scenes: Described, prototypes: Prototypes, among: Tensor
-) -> Comparison:
-    gallery, eligible = prototypes.objects.rows, among.expand(len(scenes), -1)
+def _sought(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
+    unmasked = torch.zeros_like(frames.masked)
+    scenes = parts.features_of(frames.scene, unmasked)
+    gallery, eligible = prototypes.objects.rows, among.expand(len(frames), -1)
     rough, candidates = search_scenes(parts, scenes, gallery, prototypes.chance[:, 0], eligible)
-    grey = intensity(pictures, torch.zeros_like(eligible[:, 0]))
-    counts, more = _traced(parts, grey, candidates, prototypes)
-    candidates = candidates if more is None else Candidates.cat([candidates, more], dim=1)
+    counts, more = _traced(parts, intensity(frames.scene, unmasked), candidates, prototypes)
+    if more is not None:
+        candidates = Candidates.cat([candidates, more], dim=1)
     masks, chance = prototypes.canvas[:, 3], prototypes.chance[:, 1]
-    scores, weight = verify_sought(
-        parts, scenes, pictures[:, :3], gallery, masks, chance, candidates
+    scores = verify_sought(parts, scenes, frames.scene[:, :3], gallery, masks, chance, candidates)
+    size = determinant(frames.to_original).abs().sqrt()
+    weight = parts.weights(candidates, size, gallery) * parts.scene_search.kept(
+        *turn_of(candidates.pose)
     )
     return _outcome(Route.SOUGHT, rough, candidates, lifted(scores, SOUGHT_LIFT) * weight, counts)
 

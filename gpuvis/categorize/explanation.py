@@ -166,7 +166,7 @@ def _blocks(
         gallery, row = prototypes.wholes.rows, torch.searchsorted(prototypes.bare, row)
     if best.route == Route.SOUGHT:  # the blocks are the prototype's
         maps, to_canvas = (
-            sought_maps(parts, image.features, gallery, row, pose),
+            sought_maps(parts, parts.features_of(canvas, masked), gallery, row, pose),
             composed(to_canvas, best.pose[0]),
         )
     else:

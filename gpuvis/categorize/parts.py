@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from gpuvis.categorize.candidates import Candidates
 from gpuvis.categorize.colour import CELLS, ColourHistogram
 from gpuvis.categorize.feature_map import orders_of
 from gpuvis.categorize.framing import Frames, outlined
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import composed, from_pixels, smoothed, turn_of
+from gpuvis.categorize.geometry import cell_points, composed, from_pixels, smoothed, turn_of, warped
 from gpuvis.categorize.invariance import Invariance
 from gpuvis.categorize.occlusion import Occlusion, nothing_hidden
 from gpuvis.categorize.rotation_search import RotationSearch
@@ -22,6 +23,9 @@ from gpuvis.features.geometry import determinant, inverted
 from gpuvis.hierarchy import Hierarchy, Poses
 
 BYTES_PER_CANVAS_PIXEL = 120  # while its features are computed
+SUBJECT = 0.8  # in unit coordinates, how far from a picture's middle its subject tends to lie
+TEXTURE = 0.6  # weight in a whole picture of the features without a direction
+SURROUNDINGS = 6.0  # pixels around a mask that belong to the picture's subject
 FEW = 8  # prototypes for which `verified` is the number verified
 
 
@@ -65,8 +69,12 @@ class Parts:
         return self.describe(frames.canvas, frames.masked, to_original)
 
     def describe_scenes(self, frames: Frames) -> Described:
-        """Describes the frames' whole pictures."""
-        return self.describe(frames.scene, torch.zeros_like(frames.masked), frames.to_original)
+        """Describes the frames' whole pictures, without the plain surface around an object."""
+        side = frames.scene.shape[-1]
+        mask = warped(frames.canvas[:, 3:], inverted(frames.to_scene)[:, None], side)[:, :, 0]
+        near = smoothed(mask, side, SURROUNDINGS).mul_(8).clamp_(max=1)
+        scene = torch.cat([frames.scene[:, :3], frames.scene[:, 3:] * near], 1)
+        return self.describe(scene, torch.zeros_like(frames.masked), frames.to_original)
 
     def describe(self, canvas: Tensor, masked: Tensor, to_original: Tensor) -> Described:
         """Describes (B, 4, S, S) canvases, of which the (B,) `masked` show cut-out objects."""
@@ -74,16 +82,27 @@ class Parts:
         parts = self.chunks(len(canvas), BYTES_PER_CANVAS_PIXEL * canvas.shape[-1] ** 2)
         return Described.cat([self._describe(canvas[at], masked[at], size[at]) for at in parts])
 
-    def _describe(self, canvas: Tensor, masked: Tensor, size: Tensor) -> Described:
+    def features_of(self, canvas: Tensor, masked: Tensor) -> Tensor:
+        """(B, C, s, s) features of canvases; a whole picture has none on its padding."""
         features = self.features(outlined(canvas, masked))
-        cut_out = masked[:, None, None, None]
-        features = features * smoothed(canvas[:, 3:], features.shape[-1], 0.75).where(~cut_out, 1)
+        shown = smoothed(canvas[:, 3:], features.shape[-1], 0.75)
+        return features * shown.where(~masked[:, None, None, None], 1)
+
+    def _describe(self, canvas: Tensor, masked: Tensor, size: Tensor) -> Described:
+        features, cut_out = self.features_of(canvas, masked), masked[:, None, None, None]
         orders = orders_of(self.features, features.shape[1], features.device)
+        features *= _subject_weights(orders, features.shape[-1]).where(~cut_out, 1)
         rings = self.rotation_search(features, orders, nothing_hidden(len(canvas), canvas.device))
         small = smoothed(canvas, CELLS, 0.625)
         colours = small[:, :3] / small[:, 3:].clamp(min=0.05).where(cut_out, 1)
         histogram = self.colour(colours.flatten(2), small[:, 3].flatten(1))
         return Described(features, rings.spectra[:, 0], rings.energy, histogram, size)
+
+    def weights(self, candidates: Candidates, size: Tensor, gallery: Described) -> Tensor:
+        """(B, N) the candidates' weights, lowered where size counts; (B,) is `Described.size`."""
+        found = size[:, None] * determinant(candidates.pose).abs().sqrt()
+        ratio = found / gallery.size[candidates.prototype]
+        return candidates.weight * self.invariance.size_factor(ratio)
 
     def proposed(
         self, grey: Tensor, prototype: Tensor, mirrored: Tensor
@@ -101,3 +120,11 @@ class Parts:
         area = determinant(poses).abs()
         real = (votes > 0) & (area > 1 / 16) & (area < 16) & self.invariance.allows(*turn_of(poses))
         return matches.counts, poses.where(real[..., None, None], to_unit), real
+
+
+def _subject_weights(orders: Tensor, side: int) -> Tensor:
+    """(C, side, side) weights that play down a picture's background: its rim and its texture."""
+    distance = cell_points(side, orders.device)[:2].square().sum(0).view(side, side)
+    return (distance / (-2 * SUBJECT**2)).exp() * torch.where(orders == 0, TEXTURE, 1)[
+        :, None, None
+    ]

@@ -10,7 +10,6 @@ from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.geometry import similarity, smoothed, turn_of, warped
 from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
-from gpuvis.features.geometry import determinant
 
 POSES = 2  # verified for each prototype
 SHORTLIST = 2  # prototypes that are searched at every turn, for each one that is verified
@@ -20,19 +19,19 @@ BYTES_PER_TEMPLATE = 2**15  # its correlations with the windows of one picture
 
 
 def search_scenes(
-    parts: Parts, scenes: Described, gallery: Described, chance: Tensor, eligible: Tensor
+    parts: Parts, scenes: Tensor, gallery: Described, chance: Tensor, eligible: Tensor
 ) -> tuple[Tensor, Candidates]:
-    """As `search_aligned`, for whole pictures. `chance` is (P,): see `chance_scores`."""
+    """As `search_aligned`, in (B, C, s, s) features. `chance` is (P,): see `chance_scores`."""
     count = parts.verified_among(len(gallery))
-    rough = scenes.size.new_zeros(eligible.shape)
+    rough = scenes.new_zeros(eligible.shape)
     listed = torch.arange(len(gallery), device=chance.device).expand(len(scenes), -1)
     if len(gallery) > SHORTLIST * count:
-        upright = _upright_peaks(parts, scenes.features, gallery, stride=2)[0]
+        upright = _upright_peaks(parts, scenes, gallery, stride=2)[0]
         rough = _above(upright, chance).clamp_(min=1e-6) * eligible
         listed = best_of(rough, SHORTLIST * count)[1]
     turns = 2 * parts.scene_search.turns * listed.shape[1]
     peaks = [
-        _turned_peaks(parts, scenes.take(at), gallery, listed[at])
+        _turned_peaks(parts, scenes[at], gallery, listed[at])
         for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * turns)
     ]
     value, pose = (torch.cat(column) for column in zip(*peaks, strict=True))
@@ -57,16 +56,16 @@ def _above(score: Tensor, chance: Tensor) -> Tensor:
 
 
 def _turned_peaks(
-    parts: Parts, scenes: Described, gallery: Described, listed: Tensor
+    parts: Parts, scenes: Tensor, gallery: Described, listed: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The (B, K, POSES) correlations and (B, K, POSES, 2, 3) poses of (B, K) prototypes."""
     search = parts.scene_search
     angle, mirrored = parts.invariance.turns(search.turns, listed.device)
     shared = listed.shape[1] == len(gallery)  # then every image has the same templates
     features = gallery.features if shared else gallery.features[listed.flatten()]
-    templates = search.templates(features.float(), parts.orders(scenes), angle, mirrored)
+    templates = search.templates(features.float(), parts.orders(gallery), angle, mirrored)
     templates = templates.unflatten(0, (-1, listed.shape[1])).flatten(1, 2)
-    windows, energy, places = search.windows(scenes.features)
+    windows, energy, places = search.windows(scenes)
     value, where = search.correlations(windows, energy, templates).max(2)
     value, where = (x.unflatten(1, (listed.shape[1], -1)) for x in (value, where))
     value = value * parts.invariance.allows(angle, mirrored) * search.kept(angle, mirrored)
@@ -112,7 +111,7 @@ def chance_scores(parts: Parts, gallery: Described, side: int) -> Tensor:
 
 def verify_sought(
     parts: Parts,
-    scenes: Described,
+    scenes: Tensor,
     colours: Tensor,
     gallery: Described,
     masks: Tensor,
@@ -123,7 +122,7 @@ def verify_sought(
 
     Args:
         parts: the stages.
-        scenes: B whole pictures.
+        scenes: (B, C, s, s) features of whole pictures.
         colours: (B, 3, S, S) their pixels.
         gallery: P prototypes.
         masks: (P, S, S) their alpha, as uint8.
@@ -133,17 +132,14 @@ def verify_sought(
     scores = []
     for at in parts.chunks(len(scenes), candidates.pose.shape[1] * parts.verifier.bytes_per_pair):
         prototype, pose = candidates.prototype[at], candidates.pose[at]
-        shape = parts.verifier(*sought_maps(parts, scenes.features[at], gallery, prototype, pose))
+        shape = parts.verifier(*sought_maps(parts, scenes[at], gallery, prototype, pose))
         covered = smoothed(masks[prototype] / 255, COLOUR_CELLS, 0.6).flatten(2)
         below = warped(colours[at], pose, COLOUR_CELLS, "border").transpose(1, 2).flatten(3)
         above = _above(shape.view_as(prototype), chance[prototype])
         scores.append(
             parts.colour.blended(above, parts.colour(below, covered), gallery.colours[prototype])
         )
-    ratio = scenes.size[:, None] * determinant(candidates.pose).abs().sqrt()
-    ratio /= gallery.size[candidates.prototype]
-    weight = candidates.weight * parts.scene_search.kept(*turn_of(candidates.pose))
-    return torch.cat(scores), weight * parts.invariance.size_factor(ratio)
+    return torch.cat(scores)
 
 
 def sought_maps(
