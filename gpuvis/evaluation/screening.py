@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from itertools import compress
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from gpuvis.categorize import Categorizer
 from gpuvis.datasets.labelled import ETH80_NAME, Sample
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.evaluation.reading import Reader, in_chunks, in_threads
@@ -32,42 +34,53 @@ class Skipped:
 def screen(
     samples: Sequence[Sample], reader: Reader, advance: Callable[[int], None]
 ) -> tuple[list[Sample], list[Skipped]]:
-    """Sets aside unreadable files, copies, and the objects that a fitted model already knows."""
-
-    def attempt(sample: Sample) -> Picture | Skipped:
-        try:
-            return reader.read(sample)
-        except ImageError as error:
-            cause = str(error).removeprefix(f"{sample.source}: ")
-            return Skipped(sample.name, cause, unreadable=True)
-
-    model, prototypes, known_objects = reader.model, None, set()
-    if reader.settings.protocol == "model":
-        canvases = (model.prototype_picture(index)[None] for index in range(len(model.labels)))
-        prototypes = torch.cat([_signatures(canvas) for canvas in canvases])
-        known_objects = _objects_by_name(model.names)
+    """Sets aside unreadable files and copies; also the objects that a fitted model already knows
+    or, where the images become prototypes, those that show nothing."""
+    model, as_it_is = reader.model, reader.settings.protocol == "model"
+    unsuited = _prototype_test(model) if as_it_is else lambda some: ~model.has_evidence(some)
     originals: dict[bytes, Sample] = {}
-    skipped = []
+    skipped: list[Skipped] = []
+    flagged: set[Sample] = set()
     for chunk in in_chunks(samples):
         pictures = {}
-        for sample, picture in zip(chunk, in_threads(attempt, chunk), strict=True):
-            if isinstance(picture, Skipped):
-                skipped.append(picture)
-                continue
-            pictures[sample] = picture
-            original = originals.setdefault(_digest(picture.pixels), sample)
-            if original is not sample:
-                skipped.append(Skipped(sample.name, f"a copy of {original.name}"))
-        if prototypes is not None and pictures:
-            gaps = torch.cdist(_signatures(model.framed(pictures.values())), prototypes, torch.inf)
-            same = (gaps.amin(1) < SAME_PICTURE).tolist()
-            known_objects |= {sample.object for sample in compress(pictures, same)}
+        for sample, read in zip(chunk, in_threads(partial(_attempt, reader), chunk), strict=True):
+            if isinstance(read, Skipped):
+                skipped.append(read)
+            elif (first := originals.setdefault(_digest(read.pixels), sample)) is not sample:
+                skipped.append(Skipped(sample.name, f"a copy of {first.name}"))
+            else:
+                pictures[sample] = read
+        if pictures:
+            flagged.update(compress(pictures, unsuited(list(pictures.values())).tolist()))
         advance(len(chunk))
     if not originals:
         raise GpuvisError(f"no image can be read; {skipped[0].name}: {skipped[0].reason}")
-    known = [sample for sample in originals.values() if sample.object in known_objects]
-    skipped += [Skipped(sample.name, "its object is a prototype of the model") for sample in known]
-    return [sample for sample in originals.values() if sample.object not in known_objects], skipped
+    reason = "shows nothing that could be a prototype"
+    if as_it_is:
+        known = _objects_by_name(model.names) | {sample.object for sample in flagged}
+        flagged = {sample for sample in samples if sample.object in known}
+        reason = "its object is a prototype of the model"
+    skipped += [Skipped(sample.name, reason) for sample in originals.values() if sample in flagged]
+    return [sample for sample in originals.values() if sample not in flagged], skipped
+
+
+def _attempt(reader: Reader, sample: Sample) -> Picture | Skipped:
+    try:
+        return reader.read(sample)
+    except ImageError as error:
+        return Skipped(sample.name, str(error).removeprefix(f"{sample.source}: "), unreadable=True)
+
+
+def _prototype_test(model: Categorizer) -> Callable[[list[Picture]], Tensor]:
+    """A function that says, as (B,) flags, which pictures the model was fitted on."""
+    canvases = (model.prototype_picture(index)[None] for index in range(len(model.labels)))
+    known = torch.cat([_signatures(canvas) for canvas in canvases])
+
+    def test(pictures: list[Picture]) -> Tensor:
+        gaps = torch.cdist(_signatures(model.framed(pictures)), known, torch.inf)
+        return gaps.amin(1) < SAME_PICTURE
+
+    return test
 
 
 def _digest(pixels: Tensor) -> bytes:

@@ -27,11 +27,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def messy_report(folder, tmp_path_factory):
-    """Of a folder with an odd label, a wrongly filed image, a copy and a damaged file."""
+    """Of a folder with an odd label, a wrongly filed image, a copy, a blank and a bad file."""
     messy = shutil.copytree(folder, tmp_path_factory.mktemp("messy") / "data")
     (messy / "key").rename(messy / ODD_LABEL)
     Image.fromarray(demo_picture("car", 99)).save(messy / "pear" / "<i>car.png")
     shutil.copy(messy / "car" / "000.png", messy / "car" / "again.png")
+    Image.new("RGB", (64, 64)).save(messy / "car" / "0-blank.png")
     (messy / "car" / "broken.png").write_bytes(b"no picture")
     return gv.evaluate(gv.Categorizer(), messy, trials=2)
 
@@ -61,10 +62,11 @@ def test_a_rival_score_is_the_score_without_that_category(folder):
     assert report.auroc > 0.9
 
 
-def test_copies_and_damaged_files_take_no_part(messy_report):
+def test_copies_blanks_and_damaged_files_take_no_part(messy_report):
     assert [(skipped.name, skipped.unreadable) for skipped in messy_report.skipped] == [
         ("car/again.png", False),
         ("car/broken.png", True),
+        ("car/0-blank.png", False),
     ]
     assert len(messy_report.decisions) == 2 * 10
 
