@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gpuvis.categorize.geometry import averaging, cell_centres, scaling, smoothed
+from gpuvis.categorize.geometry import averaging, cell_centres, composed, scaling, smoothed
 from gpuvis.categorize.views import Views, inside
 from gpuvis.core.images import luma
 from gpuvis.core.stage import Stage
@@ -59,22 +60,31 @@ class Framing(Stage):
 
     def forward(self, views: Views, masking: nn.Module | None = None) -> Frames:
         """Frames the views; `masking` gives masks to those that have none."""
-        pixels, guessed = views.pixels, torch.zeros_like(views.masked)
-        colours = smoothed(pixels[:, :3], self.side, 1.0)
-        scene = torch.cat([colours, inside(views.extent, self.side)[:, None]], 1)
-        if masking is not None and len(bare := (~views.masked).nonzero()[:, 0]):
-            whole = pixels.index_select(0, bare)
-            mask, guessed[bare] = masking(whole[:, :3], views.extent[bare])
+        given, bare = views.masked, (~views.masked).nonzero()[:, 0]
+        pixels, guessed = views.pixels, torch.zeros_like(given)
+        whole, extent = pixels.index_select(0, bare), views.extent[bare]
+        shown = inside(extent, self.side)[:, None]
+        pictures = torch.cat([smoothed(whole[:, :3], self.side, 1.0), shown], 1)
+        if masking is not None and len(bare):
+            mask, guessed[bare] = masking(whole[:, :3], extent)
             pixels = pixels.index_copy(0, bare, whole.mul_(mask))
-        masked = views.masked | guessed
+        masked = given | guessed
         area, centre, radius = _moments(pixels[:, 3])
         scale = (radius * (self.side / 2 / self.radius)).where(masked, 1)[:, None]
         centre = centre * masked[:, None]
-        canvas = self._cut(pixels, centre, scale).where(masked[:, None, None, None], scene)
-        evidence = views.structured & (~masked | (area >= LEAST_AREA))
-        to_scene = scaling(scale, centre)
+        objects, cut = self._cut(pixels, centre, scale), scaling(scale, centre)
+        # Nothing lies around an object that came with a mask, so its canvas is all of its scene.
+        scene = F.pad(objects[:, :3], (0, 0, 0, 0, 0, 1), value=1).index_copy_(0, bare, pictures)
+        identity = torch.eye(2, 3, device=self.device)
         return Frames(
-            canvas, masked, guessed, evidence, scene, to_scene, views.to_original, views.index
+            canvas=objects.where(masked[:, None, None, None], scene),
+            masked=masked,
+            guessed=guessed,
+            evidence=views.structured & (~masked | (area >= LEAST_AREA)),
+            scene=scene,
+            to_scene=cut.where(~given[:, None, None], identity),
+            to_original=composed(views.to_original, cut.where(given[:, None, None], identity)),
+            index=views.index,
         )
 
     def _cut(self, pixels: Tensor, centre: Tensor, scale: Tensor) -> Tensor:

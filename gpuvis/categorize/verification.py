@@ -46,8 +46,8 @@ class BlockVerifier(Stage):
         fixed = fixed.permute(1, 2, 3, 0).contiguous()
         other = F.pad(other.permute(1, 2, 3, 0), (0, 0, *[self.reach] * 4)).contiguous()
         moved = self._displaced(other)
-        products = moved[0] * fixed[0]
-        for channel in range(1, len(fixed)):
+        products = fixed.new_zeros(moved.shape[1:])
+        for channel in range(len(fixed)):
             products.addcmul_(moved[channel], fixed[channel])
         cross = self._block_sums(products, 0, 2)
         energy = self._block_sums(fixed.square().sum(0), 0, 2)
