@@ -7,6 +7,7 @@ from gpuvis.categorize.candidates import Candidates, best_of, picked
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.geometry import cell_points, similarity
+from gpuvis.categorize.invariance import even_turns
 from gpuvis.categorize.occlusion import Guesses, visibility
 from gpuvis.categorize.parts import Parts
 from gpuvis.features.geometry import inverted
@@ -73,7 +74,7 @@ def _search(
     # A prototype's poses, best first.
     order = picked(value, best).argsort(dim=2, descending=True, stable=True)
     turn, guess = (picked(x, best).gather(2, order).flatten(1) for x in (turn, guess))
-    angle, mirrored = (x[turn] for x in parts.invariance.turns(search.turns, turn.device))
+    angle, mirrored = (x[turn] for x in even_turns(search.turns, turn.device))
     prototype = picked(listed, best)[..., None].expand_as(order).flatten(1)
     pose = similarity(picked(guesses.scale, guess), angle, mirrored, picked(guesses.centre, guess))
     allowed = picked(eligible, prototype) & parts.invariance.allows(angle, mirrored)

@@ -52,6 +52,8 @@ class Categorizer(Stage):
         verified: prototypes that are verified for each image, of up to 8. With more, this grows
             with the cube root of their number.
         traced: how many of these the hierarchy matches too, to propose further poses.
+        searched: False verifies only the hierarchy's poses of masked objects, not the rotation
+            search's too.
         framing, ..., propagation: stages in place of the defaults. `masking` and `hierarchy` may
             be None.
     """
@@ -66,6 +68,7 @@ class Categorizer(Stage):
         decision: Decision = "verified",
         verified: int = 4,
         traced: int = 2,
+        searched: bool = True,
         framing: Framing | None = None,
         masking: nn.Module | None = DEFAULT,
         features: nn.Module | None = None,
@@ -91,6 +94,7 @@ class Categorizer(Stage):
         self.mirror, self.rotation, self.size = mirror, rotation, size
         self.min_score = _checked_score(min_score)
         self.decision, self.verified, self.traced = decision, verified, traced
+        self.searched = searched
         self.framing = framing or Framing()
         self.masking = SurfaceMask() if masking is DEFAULT else masking
         self.features = OrientationMap() if features is None else features

@@ -1,19 +1,18 @@
 """Synthetic clutter, on which a prototype's score by chance is measured."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from gpuvis.categorize.geometry import cell_centres
+from gpuvis.core.device import constant
 
 LEAVES = 60  # per picture
 SEED = 0
 
 
-@lru_cache(maxsize=4)
-@torch.inference_mode(False)
+@constant
 def dead_leaves(count: int, side: int) -> Tensor:
     """(count, 3, side, side) ovals and rectangles that fall on each other, on the CPU.
 

@@ -129,7 +129,7 @@ def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor
         guess = offset.square().sum(3).argmin(2)
         weight = more.weight * picked(guesses.weight, guess)
         more = replace(more, edge=picked(guesses.edge, guess), weight=weight)
-        candidates = Candidates.cat([candidates, more], dim=1)
+        candidates = Candidates.cat([candidates, more], dim=1) if parts.searched else more
     scores = calibrated(verify_aligned(parts, images, gallery, candidates), images)
     return _outcome(Route.OBJECT, rough, candidates, scores, counts)
 

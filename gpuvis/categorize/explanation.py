@@ -12,7 +12,7 @@ from gpuvis.categorize.aligned import aligned_maps
 from gpuvis.categorize.candidates import Candidates
 from gpuvis.categorize.comparison import Comparison, Route
 from gpuvis.categorize.framing import Frames, intensity, straight
-from gpuvis.categorize.geometry import cell_points, composed, from_pixels, turn_of
+from gpuvis.categorize.geometry import composed, from_pixels, turn_of
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes
 from gpuvis.categorize.sought import sought_maps
@@ -159,7 +159,7 @@ def _blocks(
     to_original: Tensor,
     best: Comparison,
 ) -> Blocks:
-    image, cells = parts.describe(canvas, masked, to_original), parts.verifier.cells
+    image = parts.describe(canvas, masked, to_original)
     gallery, row, pose = prototypes.objects.rows, best.prototype[:, None], best.pose[:, None]
     to_canvas = inverted(from_pixels(canvas.shape[-1], canvas.device))
     if best.route == Route.WHOLE:
@@ -172,6 +172,5 @@ def _blocks(
     else:
         maps = aligned_maps(parts, image, gallery, Candidates(row, pose, best.edge[:, None], row))
     likeness, energy = (part.flatten() for part in parts.verifier.blocks(*maps))
-    centres = cell_points(cells, canvas.device).view(3, cells, cells)[:, ::2, ::2].flatten(1)
-    blocks = Blocks((to_canvas @ centres).T, likeness, energy / energy.sum())
+    blocks = Blocks((to_canvas @ parts.verifier.centres()).T, likeness, energy / energy.sum())
     return blocks.take(energy > FAINT_BLOCK * energy.amax())

@@ -2,7 +2,7 @@
 
 Any module from (B, 3, S, S) colours to (B, C, s, s) channels can serve. Channels that change when
 the picture turns are declared in its `orders`: k > 0 marks one that goes with cos(k * direction),
-and -k its partner with the sine. Without `orders`, the channels are only moved.
+and -k in the next channel its partner with the sine. Without `orders`, the channels are only moved.
 """
 
 import math
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.geometry import smoothed, turn_of, warped
-from gpuvis.core.device import upload
+from gpuvis.core.device import constant
 from gpuvis.core.images import luma
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
@@ -81,10 +81,7 @@ class OrientationMap(Stage):
         return torch.cat([harmonics, polarity], 1).mul_(self._emphasis(harmonics))
 
     def _harmonics(self, histograms: Tensor) -> Tensor:
-        orders = orders_of(self, 0, histograms.device)[:-2, None]
-        phase = orders * torch.arange(BINS, device=histograms.device) * (math.pi / BINS)
-        waves = torch.where(orders < 0, -phase.sin(), phase.cos()) * math.sqrt(2 / BINS)
-        waves[0] = self.mean_weight / math.sqrt(BINS)
+        waves = _waves(self.orders[:-2], self.mean_weight, histograms.device)
         return (waves @ histograms.flatten(2)).unflatten(2, histograms.shape[2:])
 
     def _evened(self, maps: Tensor) -> Tensor:
@@ -114,17 +111,34 @@ def _orientation_bins(across: Tensor, down: Tensor) -> Tensor:
     return bins.scatter_(1, lower.add_(1).remainder_(BINS).long(), upper_share)
 
 
-def orders_of(feature_map: nn.Module, channels: int, device: torch.device) -> Tensor:
-    """The (C,) `orders` of a feature map with this many channels."""
-    orders = getattr(feature_map, "orders", [0] * channels)
-    return upload(torch.tensor(orders, dtype=torch.float32, device="cpu"), device)
+@constant
+def _waves(orders: tuple[int, ...], mean_weight: float, device: torch.device) -> Tensor:
+    """(C, BINS) orthonormal harmonics, the first of them weighted."""
+    column = _as_tensor(orders, device)[:, None]
+    phase = column * torch.arange(BINS, device=device) * (math.pi / BINS)
+    waves = torch.where(column < 0, -phase.sin(), phase.cos()) * math.sqrt(2 / BINS)
+    return waves.where(column != 0, mean_weight / math.sqrt(BINS))
+
+
+def orders_of(feature_map: nn.Module, features: Tensor) -> Tensor:
+    """The (C,) `orders` of the feature map that made these (N, C, s, s) features."""
+    orders = tuple(getattr(feature_map, "orders", [0] * features.shape[1]))
+    if len(orders) != features.shape[1]:
+        raise GpuvisError(f"{len(orders)} orders for {features.shape[1]} channels; give one each")
+    return _as_tensor(orders, features.device)
+
+
+@constant
+def _as_tensor(orders: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(orders, dtype=torch.float32, device=device)
 
 
 def steering(orders: Tensor, angle: Tensor, mirrored: Tensor) -> Tensor:
     """(..., C, C) matrices that give features as seen along axes turned by (...) `angle`."""
     phase = (angle[..., None] * orders)[..., None]
     same = torch.eye(len(orders), device=orders.device)
-    partner = (orders[:, None] == -orders) * orders.abs().sign()
+    partner = (orders[:-1] > 0).diag_embed(1).float()
+    partner = partner + partner.T
     sign = 1 - 2 * (mirrored[..., None] & (orders < 0))
     return (same * phase.cos() + partner * phase.sin()) * sign[..., None]
 

@@ -6,13 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gpuvis.categorize.geometry import averaging, cell_centres, composed, scaling, smoothed
+from gpuvis.categorize.geometry import (
+    averaging,
+    cell_centres,
+    cell_points,
+    composed,
+    scaling,
+    smoothed,
+)
 from gpuvis.categorize.views import Views, inside
 from gpuvis.core.images import luma
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 
 OUTLINE = 0.3  # brightness added inside a mask, so that dark parts keep their outline
+OVERHANG = 1.0  # an object with a long, thin part is reduced until it reaches this far
 LEAST_AREA = 8  # working pixels; a smaller mask is no object
 
 
@@ -70,7 +78,8 @@ class Framing(Stage):
             pixels = pixels.index_copy(0, bare, whole.mul_(mask))
         masked = given | guessed
         area, centre, radius = _moments(pixels[:, 3])
-        scale = (radius * (self.side / 2 / self.radius)).where(masked, 1)[:, None]
+        scale = radius * (self.side / 2 / self.radius)
+        scale = scale.maximum(_reach(pixels[:, 3:], centre) / OVERHANG).where(masked, 1)[:, None]
         centre = centre * masked[:, None]
         objects, cut = self._cut(pixels, centre, scale), scaling(scale, centre)
         # Nothing lies around an object that came with a mask, so its canvas is all of its scene.
@@ -122,3 +131,10 @@ def _moments(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     centre = (shares * places).sum(2)
     variance = (shares * (places - centre[..., None]).square()).sum((1, 2))
     return area, centre, variance.sqrt().clamp(min=2 / mask.shape[-1])
+
+
+def _reach(mask: Tensor, centre: Tensor) -> Tensor:
+    """(B,) how far (B, 1, S, S) masks reach from their (B, 2) centres, not counting hairlines."""
+    solid = F.avg_pool2d(mask, 4).flatten(1) > 0.5
+    offsets = cell_points(mask.shape[-1] // 4, mask.device)[:2] - centre[..., None]
+    return (offsets.square_().sum(1) * solid).amax(1).sqrt()

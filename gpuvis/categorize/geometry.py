@@ -4,14 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.core.device import constant
 from gpuvis.features.geometry import determinant, product
 
 
+@constant
 def cell_centres(count: int, device: torch.device) -> Tensor:
     """(count,) centres of equal cells that span -1..1."""
     return torch.linspace(1 / count - 1, 1 - 1 / count, count, device=device)
 
 
+@constant
 def cell_points(count: int, device: torch.device) -> Tensor:
     """(3, count * count) homogeneous (x, y, 1) of a square grid's cells, row by row."""
     y, x = torch.meshgrid([cell_centres(count, device)] * 2, indexing="ij")
@@ -32,6 +35,7 @@ def scaling(scale: Tensor, shift: Tensor) -> Tensor:
     return torch.cat([scale.expand_as(shift).diag_embed(), shift[..., None]], -1)
 
 
+@constant
 def from_pixels(side: int, device: torch.device) -> Tensor:
     """The (2, 3) map from the pixels of a square picture to unit coordinates."""
     one = torch.ones(2, device=device)
@@ -74,5 +78,10 @@ def averaging(centres: Tensor, width: Tensor | float, count: int) -> Tensor:
 
 def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
     """(..., S, S) maps as (..., side, side) means under tents that reach `reach` new cells."""
-    weights = averaging(cell_centres(side, maps.device), 2 * reach / side, maps.shape[-1])
+    weights = _tents(maps.shape[-1], side, reach, maps.device)
     return weights @ (maps @ weights.T)
+
+
+@constant
+def _tents(count: int, side: int, reach: float, device: torch.device) -> Tensor:
+    return averaging(cell_centres(side, device), 2 * reach / side, count)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import constant
+
 UPRIGHT = math.radians(15)  # turns that pass where rotation counts
 SIZE_TOLERANCE = 0.2  # log ratio of sizes that costs 40% of the score where size counts
 
@@ -24,13 +26,15 @@ class Invariance:
         upright = (angle + math.pi * mirrored).cos() > math.cos(UPRIGHT) - 1e-6
         return (upright | self.rotation) & (~mirrored | self.mirror)
 
-    def turns(self, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """The (2 * count,) angles and mirror flags of `count` even turns, then of their mirrors."""
-        steps = torch.arange(2 * count, device=device)
-        return (steps % count) * (math.tau / count), steps >= count
-
     def size_factor(self, ratio: Tensor) -> Tensor:
         """What is left of a score where the image's object is `ratio` times the prototype's."""
         if self.size:
             return torch.ones_like(ratio)
         return (ratio.log() / SIZE_TOLERANCE).square().mul(-0.5).exp()
+
+
+@constant
+def even_turns(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The (2 * count,) angles and mirror flags of `count` even turns, then of their mirrors."""
+    steps = torch.arange(2 * count, device=device)
+    return (steps % count) * (math.tau / count), steps >= count

@@ -44,6 +44,7 @@ class Parts:
     invariance: Invariance
     verified: int
     traced: int
+    searched: bool
     batch_size: int | None
 
     @property
@@ -57,7 +58,7 @@ class Parts:
 
     def orders(self, described: Described) -> Tensor:
         """(C,) how the channels of these features turn."""
-        return orders_of(self.features, described.features.shape[1], described.features.device)
+        return orders_of(self.features, described.features)
 
     def verified_among(self, prototypes: int) -> int:
         """How many of these prototypes are verified for an image: it grows with the cube root."""
@@ -90,7 +91,7 @@ class Parts:
 
     def _describe(self, canvas: Tensor, masked: Tensor, size: Tensor) -> Described:
         features, cut_out = self.features_of(canvas, masked), masked[:, None, None, None]
-        orders = orders_of(self.features, features.shape[1], features.device)
+        orders = orders_of(self.features, features)
         features *= _subject_weights(orders, features.shape[-1]).where(~cut_out, 1)
         rings = self.rotation_search(features, orders, nothing_hidden(len(canvas), canvas.device))
         small = smoothed(canvas, CELLS, 0.625)

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from gpuvis.categorize.feature_map import steering
 from gpuvis.categorize.geometry import scaling, smoothed
-from gpuvis.categorize.invariance import Invariance
+from gpuvis.categorize.invariance import Invariance, even_turns
 from gpuvis.categorize.occlusion import Guesses, visibility
+from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
 
-RADIUS = 0.85  # of the outermost ring, in unit coordinates
+INNERMOST, RADIUS = 0.1, 0.85  # radii of the first and the last ring, in unit coordinates
 BLUR = 1.6  # reach of the smoothing before the rings are sampled, in cells of half the resolution
 LEAST_VISIBLE = 0.5  # share of a prototype's energy; a match with less is not made up for
 
@@ -48,6 +50,11 @@ class RotationSearch(Stage):
         self, rings: int = 6, spokes: int = 32, frequencies: int = 12, turns: int = 72
     ) -> None:
         super().__init__()
+        if rings < 1 or not 1 <= frequencies <= spokes // 2 or turns < 4 or turns % 4:
+            raise GpuvisError(
+                "a rotation search needs a ring or more, at most half as many frequencies as "
+                "spokes, and a multiple of 4 turns"
+            )
         self.rings = rings
         self.spokes = spokes
         self.frequencies = frequencies
@@ -55,10 +62,7 @@ class RotationSearch(Stage):
 
     def forward(self, features: Tensor, orders: Tensor, guesses: Guesses) -> Rings:
         """The rings of (B, C, s, s) features, about each guess at the object's centre."""
-        radii = (torch.arange(self.rings, device=self.device) + 0.7) * (RADIUS / (self.rings - 0.3))
-        angles = torch.arange(self.spokes, device=self.device) * (math.tau / self.spokes)
-        x, y = radii * angles.cos()[:, None], radii * angles.sin()[:, None]
-        polar = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+        polar, radii, angles = _polar_grid(self.rings, self.spokes, self.device)
         points = scaling(guesses.scale[..., None], guesses.centre) @ polar
         seen = visibility(guesses.edge, F.pad(points, (0, 0, 0, 1), value=1))
         coarse = smoothed(features, features.shape[-1] // 2, BLUR)
@@ -80,7 +84,7 @@ class RotationSearch(Stage):
         """(B, P) correlation of (B, F, D, 2) and (P, F, D, 2) spectra, at the best turn."""
         turns = self.turns // 2
         correlations = self._turned(images[None], spectra[None], self._signs(orders), turns)[0]
-        allowed = invariance.allows(*invariance.turns(turns, self.device))
+        allowed = invariance.allows(*even_turns(turns, self.device))
         return correlations.mul_(allowed[:, None]).amax(1)
 
     def correlations(
@@ -97,13 +101,13 @@ class RotationSearch(Stage):
         """
         cross = self._turned(rings.spectra, spectra, self._signs(orders), self.turns)
         visible = self._turned(rings.seen, energy, 1.0, self.turns).clamp_(min=LEAST_VISIBLE)
-        allowed = invariance.allows(*invariance.turns(self.turns, self.device))
+        allowed = invariance.allows(*even_turns(self.turns, self.device))
         return cross.mul_(visible.rsqrt_()).mul_(allowed[:, None])
 
     def _spectra(self, rings: Tensor) -> Tensor:
         """The (..., F, D, 2) lowest frequencies of (..., spokes, D) samples."""
-        cos, sin = self._waves(self.spokes).unbind(2)
-        return torch.stack([cos.T @ rings, -sin.T @ rings], -1) / math.sqrt(self.spokes)
+        forward = _waves(self.spokes, self.frequencies, self.device)[0]
+        return (forward @ rings).unflatten(-2, (-1, 2)).mT.contiguous()
 
     def _turned(
         self, images: Tensor, prototypes: Tensor, signs: Tensor | float, turns: int
@@ -114,17 +118,31 @@ class RotationSearch(Stage):
         # A mirror image runs backwards through each ring, which conjugates its spectrum.
         products = torch.stack([(left.conj() @ right).conj(), (left * signs) @ right], 1)
         parts = torch.view_as_real(products.resolve_conj())
-        waves = self._waves(turns) * 2
-        waves[:, 0] /= 2
-        waves[..., 1].neg_()
-        return torch.einsum("tfp,bmfhkp->bhmtk", waves, parts).flatten(2, 3)
-
-    def _waves(self, count: int) -> Tensor:
-        """(count, F, 2) cosine and sine of each frequency, at `count` even angles."""
-        angles = torch.arange(count, device=self.device)[:, None] * (math.tau / count)
-        phase = angles * torch.arange(self.frequencies, device=self.device)
-        return torch.stack([phase.cos(), phase.sin()], 2)
+        inverse = _waves(turns, self.frequencies, self.device)[1]
+        return torch.einsum("tfp,bmfhkp->bhmtk", inverse, parts).flatten(2, 3)
 
     def _signs(self, orders: Tensor) -> Tensor:
         """(D,) what a mirror does to each entry of a spectrum."""
         return (1 - 2 * (orders < 0))[:, None].expand(-1, self.rings).flatten()
+
+
+@constant
+def _polar_grid(rings: int, spokes: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """(3, spokes * rings) homogeneous points, the (rings,) radii and the (spokes,) angles."""
+    radii = torch.linspace(INNERMOST, RADIUS, rings, device=device)
+    angles = torch.arange(spokes, device=device) * (math.tau / spokes)
+    x, y = radii * angles.cos()[:, None], radii * angles.sin()[:, None]
+    return torch.stack([x, y, torch.ones_like(x)]).flatten(1), radii, angles
+
+
+@constant
+def _waves(count: int, frequencies: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The (2 F, count) Fourier transform of real samples, and its (count, F, 2) way back.
+
+    For so few frequencies, a matrix product is faster than an FFT.
+    """
+    numbers = torch.arange(frequencies, device=device)
+    phase = torch.arange(count, device=device)[:, None] * numbers * (math.tau / count)
+    waves = torch.stack([phase.cos(), -phase.sin()], 2)
+    with_negative = 1 + (numbers > 0)[:, None]
+    return waves.flatten(1).T / math.sqrt(count), waves * with_negative

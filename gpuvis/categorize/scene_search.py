@@ -7,11 +7,14 @@ from torch import Tensor
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.geometry import similarity, smoothed
 from gpuvis.categorize.invariance import Invariance
+from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
 from gpuvis.features.geometry import inverted
 
 BLUR = 1.3  # reach of the smoothing, in a template's cells
 MARGIN = 3  # cells by which a template may overhang the picture's square
+STRONG = 0.25  # of a template's strongest cell; clutter counts in full under cells above it
 RIDGE = 0.25  # share of a template's energy that a window is taken to have at least
 
 
@@ -35,8 +38,10 @@ class SceneSearch(Stage):
         tilt_penalty: float = 0.1,
     ) -> None:
         super().__init__()
+        if not sizes or min(cells, *sizes) < 2 or turns < 2 or turns % 2:
+            raise GpuvisError("cells and sizes must be 2 or more, and the turns an even number")
         self.cells = cells
-        self.sizes = sizes
+        self.sizes = tuple(sizes)
         self.turns = turns
         self.tilt_penalty = tilt_penalty
 
@@ -47,22 +52,14 @@ class SceneSearch(Stage):
             (B, C * cells^2, L) features, their (B, cells^2, L) energy, and each window's
             (L, 3) centre and scale in the picture.
         """
-        windows, places = [], []
-        for size in self.sizes:
-            level = smoothed(features, size, BLUR)
-            level = torch.cat([level, level.square().sum(1, keepdim=True)], 1)
-            margin = min(MARGIN, 1 + abs(size - self.cells) // 2 + (size != self.cells))
-            margin = max(margin, (self.cells - size + 1) // 2 + 1)
-            windows.append(F.unfold(level, self.cells, padding=margin, stride=stride))
-            starts = torch.arange(
-                -margin, size + margin - self.cells + 1, stride, device=self.device
-            )
-            y, x = torch.meshgrid([(2 * starts + self.cells) / size - 1] * 2, indexing="ij")
-            places.append(
-                torch.stack([x, y, torch.full_like(x, self.cells / size)], 2).flatten(0, 1)
-            )
-        joined = torch.cat(windows, 2)
-        return joined[:, : -(self.cells**2)], joined[:, -(self.cells**2) :], torch.cat(places)
+        levels = [smoothed(features, size, BLUR) for size in self.sizes]
+        cut = [
+            F.unfold(level, self.cells, padding=_margin(size, self.cells), stride=stride)
+            for size, level in zip(self.sizes, levels, strict=True)
+        ]
+        windows = torch.cat(cut, 2)
+        energy = windows.unflatten(1, (features.shape[1], -1)).square().sum(1)
+        return windows, energy, _places(self.sizes, self.cells, stride, self.device)
 
     def templates(
         self, features: Tensor, orders: Tensor, angle: Tensor, mirrored: Tensor
@@ -77,7 +74,7 @@ class SceneSearch(Stage):
     def correlations(self, windows: Tensor, energy: Tensor, templates: Tensor) -> Tensor:
         """(B, M, L) for `windows`' first two results and (B or 1, M, C, cells^2) templates."""
         own = templates.square().sum(2)
-        support = (own / own.amax(2, keepdim=True).clamp(min=1e-9) * 4).clamp_(max=1)
+        support = (own / (STRONG * own.amax(2, keepdim=True) + 1e-9)).clamp_(max=1)
         total = own.sum(2, keepdim=True) + 1e-9
         spread = (support @ energy).add_(RIDGE * total).mul_(total / (1 + RIDGE))
         return (templates.flatten(2) @ windows).mul_(spread.rsqrt_())
@@ -85,3 +82,19 @@ class SceneSearch(Stage):
     def kept(self, angle: Tensor, mirrored: Tensor) -> Tensor:
         """What is left of a score under these turns."""
         return 1 - self.tilt_penalty * ~Invariance(rotation=False).allows(angle, mirrored)
+
+
+def _margin(size: int, cells: int) -> int:
+    """Cells of padding around a level, so that even a small one has a few places."""
+    return max(MARGIN, (cells - size + 1) // 2 + 1)
+
+
+@constant
+def _places(sizes: tuple[int, ...], cells: int, stride: int, device: torch.device) -> Tensor:
+    places = []
+    for size in sizes:
+        margin = _margin(size, cells)
+        starts = torch.arange(-margin, size + margin - cells + 1, stride, device=device)
+        y, x = torch.meshgrid([(2 * starts + cells) / size - 1] * 2, indexing="ij")
+        places.append(torch.stack([x, y, torch.full_like(x, cells / size)], 2).flatten(0, 1))
+    return torch.cat(places)

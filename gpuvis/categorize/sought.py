@@ -8,6 +8,7 @@ from gpuvis.categorize.clutter import dead_leaves
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.geometry import similarity, smoothed, turn_of, warped
+from gpuvis.categorize.invariance import even_turns
 from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
 
@@ -60,7 +61,7 @@ def _turned_peaks(
 ) -> tuple[Tensor, Tensor]:
     """The (B, K, POSES) correlations and (B, K, POSES, 2, 3) poses of (B, K) prototypes."""
     search = parts.scene_search
-    angle, mirrored = parts.invariance.turns(search.turns, listed.device)
+    angle, mirrored = even_turns(search.turns, listed.device)
     shared = listed.shape[1] == len(gallery)  # then every image has the same templates
     features = gallery.features if shared else gallery.features[listed.flatten()]
     templates = search.templates(features.float(), parts.orders(gallery), angle, mirrored)

@@ -4,8 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.categorize.geometry import cell_points
+from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
+from gpuvis.errors import GpuvisError
 
+STRIDE = 2  # cells between blocks
 EMPTY = 1e-4  # energy of a block below which it holds nothing
 
 
@@ -25,6 +29,8 @@ class BlockVerifier(Stage):
         self, cells: int = 28, block: float = 3.5, reach: int = 3, stiffness: float = 0.01
     ) -> None:
         super().__init__()
+        if cells < STRIDE or block <= 0 or reach < 0 or stiffness < 0:
+            raise GpuvisError("cells and block must be positive, reach and stiffness not negative")
         self.cells = cells
         self.block = block
         self.reach = reach
@@ -49,26 +55,35 @@ class BlockVerifier(Stage):
         products = fixed.new_zeros(moved.shape[1:])
         for channel in range(len(fixed)):
             products.addcmul_(moved[channel], fixed[channel])
-        cross = self._block_sums(products, 0, 2)
-        energy = self._block_sums(fixed.square().sum(0), 0, 2)
-        others = self._displaced(self._block_sums(other.square().sum(0), self.reach, 1))
+        cross = self._block_sums(products, STRIDE)
+        energy = self._block_sums(fixed.square().sum(0), STRIDE)
+        others = self._displaced(self._block_sums(other.square().sum(0), 1))
         steps = torch.arange(-self.reach, self.reach + 1, device=fixed.device).square()
         kept = 2 * (1 - self.stiffness * (steps[:, None] + steps))[..., None, None, None]
-        likeness = cross.div_(others[:, :, ::2, ::2] + (energy + EMPTY)).mul_(kept).amax((0, 1))
+        likeness = (
+            cross.div_(others[:, :, ::STRIDE, ::STRIDE] + (energy + EMPTY)).mul_(kept).amax((0, 1))
+        )
         return likeness.clamp_(0, 1).square_().permute(2, 0, 1), energy.permute(2, 0, 1)
+
+    def centres(self) -> Tensor:
+        """(3, cells / 2 * cells / 2) the blocks' homogeneous unit coordinates."""
+        points = cell_points(self.cells, self.device).unflatten(1, (self.cells, self.cells))
+        return points[:, ::STRIDE, ::STRIDE].flatten(1)
 
     def _displaced(self, padded: Tensor) -> Tensor:
         """A view of (..., s + 2 reach, s + 2 reach, N) maps as (..., dy, dx, s, s, N)."""
         return padded.unfold(-3, self.cells, 1).unfold(-3, self.cells, 1).movedim(-3, -1)
 
-    def _block_sums(self, maps: Tensor, margin: int, stride: int) -> Tensor:
+    def _block_sums(self, maps: Tensor, stride: int) -> Tensor:
         """Tent-weighted sums of (..., s, s, N) maps around every `stride`-th cell."""
-        side = self.cells + 2 * margin
-        cells = torch.arange(side, device=maps.device)
-        tent = (1 - (cells[::stride, None] - cells).abs() / self.block).clamp(min=0)
-        down = tent.expand(maps.shape[:-3].numel(), -1, -1).bmm(
-            maps.reshape(-1, side, side * maps.shape[-1])
-        )
-        rows = down.view(-1, side, maps.shape[-1])
-        sums = tent.expand(len(rows), -1, -1).bmm(rows)
-        return sums.view(*maps.shape[:-3], len(tent), len(tent), -1)
+        side, pairs = maps.shape[-2:]
+        tents = _tents(side, self.block, stride, maps.device)
+        down = tents @ maps.reshape(-1, side, side * pairs)
+        sums = tents.expand(len(down) * len(tents), -1, -1).bmm(down.view(-1, side, pairs))
+        return sums.view(*maps.shape[:-3], len(tents), len(tents), pairs)
+
+
+@constant
+def _tents(side: int, reach: float, stride: int, device: torch.device) -> Tensor:
+    cells = torch.arange(side, device=device)
+    return (1 - (cells[::stride, None] - cells).abs() / reach).clamp(min=0)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -85,3 +85,10 @@ def without_autocast(function: Callable[Arguments, Answer]) -> Callable[Argument
         return function(*args, **kwargs)
 
     return shielded
+
+
+def constant(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Caches tensors that depend on settings and a device alone. Callers must not change them."""
+    # A tensor first made in inference mode could not be used with gradients later.
+    cached: Any = lru_cache(maxsize=512)(torch.inference_mode(False)(function))
+    return cached

@@ -5,13 +5,12 @@ vectorize over channels. So each row is cut into blocks of `LANES` pixels, which
 """
 
 import math
-from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import full_precision, upload
+from gpuvis.core.device import constant, full_precision, upload
 
 LANES = 16  # float32 values in the widest CPU vector
 SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
@@ -48,8 +47,7 @@ def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
     return rows.reshape(*images.shape[:-1], blocks * LANES)[..., :width]
 
 
-@lru_cache(maxsize=128)
-@torch.inference_mode(False)
+@constant
 def _kernels(sigma: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """The (LANES, 1, K, 1) depthwise kernel down, and the (LANES, LANES / 2, 1, T) across."""
     taps = _taps(sigma)
@@ -60,8 +58,7 @@ def _kernels(sigma: float, device: torch.device) -> tuple[Tensor, Tensor]:
     return upload(taps.view(1, 1, -1, 1).repeat(LANES, 1, 1, 1), device), upload(across, device)
 
 
-@lru_cache(maxsize=512)
-@torch.inference_mode(False)
+@constant
 def _matrix(sigma: float, size: int, device: torch.device) -> Tensor:
     """(size, size): row i is the blur of an impulse at i."""
     taps = _taps(sigma)

@@ -1,13 +1,12 @@
 """The SIFT descriptor: 4 x 4 histograms of 8 gradient directions, in OpenCV's order."""
 
 import math
-from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunks, constant
 from gpuvis.features.keypoints import REGION_RADIUS
 from gpuvis.features.patches import gradient_points, gradient_window, gradients
 
@@ -57,8 +56,7 @@ def _histograms(patches: Tensor) -> Tensor:
     return ((terms @ cells).flatten(1).T @ lengths).view(len(patches), LENGTH).relu_()
 
 
-@lru_cache(maxsize=8)
-@torch.inference_mode(False)
+@constant
 def _weights(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """(M, 16) each gradient's share in each cell, and (8, 8) each term's in each direction."""
     region = REGION_RADIUS / PATCH_RADIUS

@@ -1,11 +1,11 @@
 """Orientations of patches, from the peaks of their histograms of gradient directions."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import constant
 from gpuvis.features.patches import gradient_window, gradients
 
 BINS = 36
@@ -50,8 +50,7 @@ def peak_orientations(patches: Tensor, share: float) -> tuple[Tensor, Tensor]:
     return patch, peak_angles(histogram)[patch, peak]
 
 
-@lru_cache(maxsize=8)
-@torch.inference_mode(False)
+@constant
 def _smoothing(device: torch.device) -> Tensor:
     """(FINE_BINS + 1, BINS) circular weights. The fine bins run from -pi to pi inclusive."""
     fine = torch.linspace(-math.pi, math.pi, FINE_BINS + 1, device=device)

@@ -1,9 +1,9 @@
 """The geometry of square patches. x points right, y down, and angles turn from x towards y."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
+
+from gpuvis.core.device import constant
 
 
 def oriented_axes(radius: Tensor | float, angle: Tensor) -> Tensor:
@@ -12,8 +12,7 @@ def oriented_axes(radius: Tensor | float, angle: Tensor) -> Tensor:
     return torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def patch_points(size: int, device: torch.device) -> Tensor:
     """(3, size * size) homogeneous sample positions (x, y, 1) in -1..1, row by row."""
     steps = torch.linspace(-1, 1, size, device=device)
@@ -39,8 +38,7 @@ def gradient_points(size: int, device: torch.device) -> Tensor:
     return patch_points(size, device)[:2, size:-size]
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def gradient_window(size: int, sigma: float, device: torch.device) -> Tensor:
     """(M,) Gaussian weights for a patch's `gradients`, with `sigma` as a share of the half side."""
     x, y = gradient_points(size, device)
