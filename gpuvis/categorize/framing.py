@@ -20,7 +20,7 @@ from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 
 OUTLINE = 0.3  # brightness added inside a mask, so that dark parts keep their outline
-OVERHANG = 1.0  # an object with a long, thin part is reduced until it reaches this far
+OVERHANG = 1.05  # an object with a long, thin part is reduced until it reaches this far
 LEAST_AREA = 8  # working pixels; a smaller mask is no object
 
 
