@@ -1,0 +1,53 @@
+"""Changes to test pictures, made with Pillow and NumPy alone."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+
+def moved(pixels, angle=0, scale=1.0, at=(0, 0), mirror=False, side=400):
+    image = Image.fromarray(pixels[:, ::-1] if mirror else pixels)
+    image = image.resize([round(s * scale) for s in image.size], Image.Resampling.BICUBIC)
+    image = image.rotate(angle, Image.Resampling.BICUBIC, expand=True)
+    canvas = Image.new("RGBA", (side, side))
+    canvas.paste(image.crop(image.getchannel("A").getbbox()), at)
+    return np.array(canvas)
+
+
+def cut(pixels, degrees, share=0.25):
+    y, x = np.indices(pixels.shape[:2])
+    depth = x * np.cos(np.radians(degrees)) + y * np.sin(np.radians(degrees))
+    return pixels * (depth < np.quantile(depth[pixels[..., 3] > 127], 1 - share))[..., None]
+
+
+def over(pixels, background):
+    alpha = pixels[..., 3:] / 255
+    return (alpha * pixels[..., :3] + (1 - alpha) * background).clip(0, 255).astype(np.uint8)
+
+
+def surface(side=256, colour=(70, 90, 150), seed=0):
+    light = np.linspace(-20, 20, side)[:, None, None] + np.linspace(10, -10, side)[:, None]
+    return np.array(colour) + light + np.random.default_rng(seed).normal(0, 2, (side, side, 3))
+
+
+def clutter(side=256, seed=0):
+    rng = np.random.default_rng(seed)
+    image = Image.new("RGB", (side, side), "grey")
+    for _ in range(70):
+        corners = rng.uniform(-20, side + 20, 2) + rng.uniform(-45, 45, (3, 2))
+        fill = tuple(rng.integers(0, 256, 3).tolist())
+        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=fill)
+    return np.array(image)
+
+
+def polygon(corners, scale=1.0, side=256):
+    image = Image.new("RGBA", (side, side))
+    points = np.array(corners) * scale + side / 2
+    ImageDraw.Draw(image).polygon(points.ravel().tolist(), fill=(200, 200, 200, 255))
+    return np.array(image)
+
+
+# An F, which differs from its mirror image and from itself at any other angle.
+LETTER = [
+    (-40, -70), (50, -70), (50, -40), (-10, -40), (-10, -15),
+    (30, -15), (30, 15), (-10, 15), (-10, 70), (-40, 70),
+]  # fmt: skip

@@ -1,0 +1,154 @@
+"""Results do not depend on the batch, the form of the input, or a model's history."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from categorize.pictures import clutter, moved, over, surface
+from PIL import Image
+from torch import nn
+
+import gpuvis as gv
+from gpuvis.core.counting import OperationCount
+from gpuvis.datasets import demo_pictures, save_pictures
+
+TOLERANCE = 2e-3
+
+
+@pytest.fixture(scope="module")
+def mixed(asked):
+    """Images of several sizes that take every route."""
+    first = asked[0][::4]
+    return [
+        *first,
+        moved(first[0], 30, side=333)[:300],
+        over(first[1], surface()),
+        over(first[2], clutter())[10:],
+        np.zeros((30, 50), np.uint8),
+        clutter(100)[..., 0],
+    ]
+
+
+@pytest.fixture(scope="module")
+def mixed_model(known, device):
+    """With a given mask, an automatic mask and none."""
+    pictures = [*known[0][:6], over(known[0][6], surface()), over(known[0][7], clutter())]
+    return gv.Categorizer().to(device).fit(pictures, known[1])
+
+
+def assert_same(result, scores, counts):
+    torch.testing.assert_close(result.scores, scores, atol=TOLERANCE, rtol=0)
+    assert torch.equal(result.counts, counts)
+
+
+@pytest.mark.parametrize("which", ["model", "mixed_model"])
+def test_alone_batched_and_reordered(which, model, mixed_model, mixed):
+    model = {"model": model, "mixed_model": mixed_model}[which]
+    together = model(mixed)
+    alone = [model(image) for image in mixed]
+    assert_same(
+        together, torch.cat([r.scores for r in alone]), torch.cat([r.counts for r in alone])
+    )
+    assert_same(model(mixed[::-1], batch_size=3), together.scores.flip(0), together.counts.flip(0))
+
+
+def test_every_form_of_input(model, asked, tmp_path):
+    arrays = asked[0][:3]
+    tensor = torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2)
+    for number, array in enumerate(arrays):
+        Image.fromarray(array).save(tmp_path / f"{number}.png")
+    expected = model(arrays)
+    forms = [tensor, tensor / 255, list(tensor), map(Image.fromarray, arrays), tmp_path]
+    for form in [*forms, gv.Images([a[..., :3] for a in arrays], [a[..., 3] for a in arrays])]:
+        torch.testing.assert_close(model(form).scores, expected.scores, atol=TOLERANCE, rtol=0)
+
+
+def test_opaque_alpha_in_a_tensor_batch_is_no_mask(model, asked):
+    bare = over(asked[0][0], surface())
+    batch = np.stack([np.dstack([bare, np.full(bare.shape[:2], 255, np.uint8)]), asked[0][5]])
+    expected = model([bare, asked[0][5]])
+    assert_same(
+        model(torch.from_numpy(batch).permute(0, 3, 1, 2)), expected.scores, expected.counts
+    )
+
+
+def test_save_and_load(mixed_model, mixed, tmp_path, device):
+    mixed_model.save(tmp_path / "m.safetensors")
+    loaded = gv.load(tmp_path / "m.safetensors").to(device)
+    assert repr(loaded) == repr(mixed_model) and loaded.labels == mixed_model.labels
+    assert torch.equal(loaded(mixed).scores, mixed_model(mixed).scores)
+
+
+@pytest.mark.parametrize("name", ["default", "paper"])
+def test_a_released_model_file_still_opens(name, device):
+    model = gv.load(Path(__file__).parent / "models" / f"format-1-{name}.safetensors").to(device)
+    assert model.labels == ["fish", "key"]
+    pictures = [model.prototype_picture(n) for n in range(2)]
+    assert model(pictures).labels == ["fish", "key"]
+    assert model.explain(pictures[1]).label == "key"
+    car = demo_pictures(categories=["car"])[0]
+    assert model.add(car, ["car"])(car).labels == ["car"]
+
+
+def test_adding_equals_fitting_together_and_keeps_the_others(model, known, asked, device):
+    grown = gv.Categorizer().to(device).fit(known[0][:5], known[1][:5])
+    before = copy.deepcopy(grown.state_dict())
+    grown.add(known[0][5:], known[1][5:])
+    for name, value in before.items():
+        if isinstance(value, torch.Tensor):
+            assert torch.equal(grown.state_dict()[name][: len(value)], value), name
+    expected = model(asked[0])
+    assert_same(grown(asked[0]), expected.scores, expected.counts)
+
+
+def test_labels_come_from_the_folder(known, tmp_path, device):
+    save_pictures(tmp_path, known[0][:2], ["b", "a"])
+    Image.fromarray(known[0][2]).save(tmp_path / "c.png")
+    model = gv.Categorizer().to(device).fit(tmp_path)
+    assert model(known[0][:3]).labels == ["b", "a", "c"]
+    assert model.names[2] == str(tmp_path / "c.png")
+
+
+class Blurred(nn.Module):
+    def forward(self, colours):
+        return nn.functional.avg_pool2d(colours, 2)
+
+
+def test_a_feature_map_of_your_own(known, tmp_path, device):
+    model = gv.Categorizer(features=Blurred()).to(device).fit(*known)
+    turned = [moved(picture, 70) for picture in known[0]]
+    assert model(turned).labels == known[1]
+    model.save(tmp_path / "m.safetensors")
+    with pytest.raises(gv.GpuvisError, match=r"Blurred.*load_state"):
+        gv.load(tmp_path / "m.safetensors")
+    rebuilt = gv.Categorizer(features=Blurred()).to(device).load_state(tmp_path / "m.safetensors")
+    assert torch.equal(rebuilt(turned).scores, model(turned).scores)
+
+
+def test_the_callers_modes_change_nothing(model, known, asked, device):
+    expected, state = model(asked[0][:3]), torch.get_rng_state()
+    with torch.autocast(device.type), torch.inference_mode():
+        again = gv.Categorizer().to(device).fit(*known)(asked[0][:3])
+    assert_same(again, expected.scores, expected.counts)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_no_tensor_is_made_without_a_device(mixed_model, mixed, known, device):
+    expected = mixed_model.propagate(mixed).labels
+    with torch.device("meta"):
+        assert mixed_model.propagate(mixed).labels == expected
+        assert mixed_model.explain(mixed[8]).label == mixed_model(mixed[8]).labels[0]
+        assert copy.deepcopy(mixed_model).add(known[0][0], "twin").lookalikes()
+
+
+def test_operations_do_not_grow_with_the_chunk(model, asked, device):
+    batch = torch.from_numpy(np.stack(asked[0][:8])).permute(0, 3, 1, 2).to(device)
+    model(batch)
+    counts = []
+    for images in (batch, batch.repeat(8, 1, 1, 1)):
+        with OperationCount() as count:
+            model(images, batch_size=len(images))
+        counts.append((count.operations, count.syncs))
+    assert counts[1][0] <= counts[0][0] <= 3000 and counts[1][1] <= counts[0][1] <= 30
