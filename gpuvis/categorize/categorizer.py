@@ -171,8 +171,8 @@ class Categorizer(Stage):
                 usable = usable & (self.hierarchy.region_counts[len(self.prototypes) :] > 0)
             for at in (~usable).nonzero()[:1, 0].tolist():
                 raise GpuvisError(
-                    f"the prototype {names[at] or at} of {texts[at]!r} has no regions: it is blank, "
-                    "noise or masked away; use a picture that shows the object"
+                    f"the prototype {names[at] or at} of {texts[at]!r} has no regions: it is "
+                    "blank, noise or masked away; use a picture that shows the object"
                 )
             self.prototypes.add(self._parts(), frames, texts, names)
         return self

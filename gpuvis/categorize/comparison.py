@@ -183,7 +183,7 @@ def _traced(
 def _outcome(
     route: Route, rough: Tensor, candidates: Candidates, scores: Tensor, counts: Tensor
 ) -> Comparison:
-    """Gives the verified prototypes their best scores, and the others less, as `rough` ranks them."""
+    """Gives verified prototypes their best scores, and the others less, as `rough` ranks them."""
     scores = scores.clamp(0, 1)
     verified = torch.zeros_like(rough).scatter_reduce_(1, candidates.prototype, scores, "amax")
     least = (verified / rough).where(verified > 0, torch.inf).amin(1, keepdim=True)

@@ -16,8 +16,7 @@ from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 
 MAX_IMAGES = 20_000  # every pair is correlated once, so that part of the time grows with the square
-ONE_SIDED = 0.03  # of the score; what a likeness loses if the other image did not verify it
-DOUBT = 0.03  # of the score; over this range a link fades out below the image's best prototype
+DOUBT = 0.02  # of the score; over this range a link fades out below the image's best prototype
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +93,7 @@ class Propagation(Stage):
     """
 
     def __init__(
-        self, links: int = 7, temperature: float = 0.06, levelling: float = 0.5, steps: int = 20
+        self, links: int = 7, temperature: float = 0.1, levelling: float = 0.75, steps: int = 20
     ) -> None:
         super().__init__()
         if links < 1 or temperature < 0.02:
@@ -118,7 +117,7 @@ class Propagation(Stage):
     def _links(self, near: Neighbours, top: Tensor) -> tuple[Tensor, Tensor]:
         """The (N, links) neighbours and their weights, which are 0 unless the link is mutual."""
         back = near.returned()
-        likeness = ((near.likeness + back) / 2).where(back > 0, near.likeness - ONE_SIDED)
+        likeness = ((near.likeness + back) / 2).where(back > 0, near.likeness)
         likeness, order = likeness.topk(min(self.links, likeness.shape[1]))
         kept = Neighbours(near.other.gather(1, order), likeness)
         mutual = (kept.returned() > 0) & (likeness > 0)

@@ -33,5 +33,5 @@ def decided_by_hierarchy(parts: Parts, frames: Frames, among: Tensor, by_count: 
     counts, coverage = tally(parts, frames, len(among))
     top = counts[..., -1]
     scores = (top / (top + HALF_SCORE) if by_count else coverage) * among * frames.evidence[:, None]
-    blank = Comparison.blank(*counts.shape, counts.device)
+    blank = Comparison.blank(len(frames), len(among), parts.levels, counts.device)
     return replace(blank, scores=scores, counts=counts, prototype=(scores + among).argmax(1))
