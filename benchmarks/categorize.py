@@ -105,7 +105,7 @@ def categorizer_scaling(setup: Setup) -> Iterator[Row]:
     more = batch.repeat(repeats, 1, 1, 1)
     for model, images, times in ((small, batch, 1), (small, more, repeats), (large, batch, 1)):
         yield Row(
-            f"`Categorizer`, a tensor of {len(images):,} x 256 x 256, {len(model.labels):,} prototypes",
+            f"`Categorizer`, {len(images):,} images as a tensor, {len(model.labels):,} prototypes",
             Side(lambda m=model, x=images: m(x).labels, quality=right(truth * times)),
         )
     yield Row("`explain`, one image", Side(lambda: small.explain(pictures[0])))

@@ -36,7 +36,7 @@ Decision = Literal["verified", "count", "coverage"]
 
 DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
 VERIFIED_PER_LINK = 2  # images that are verified as neighbours, for each one that is linked
-BYTES_PER_VIEW_PIXEL = 32
+BYTES_PER_VIEW_PIXEL = 32  # on a CPU; CUDA must hold all temporaries of masking, three times that
 CPU_IMAGES = 64  # per chunk; the hierarchy's many small operations need this many to pay
 BYTES_PER_IMAGE = 2**23  # at the peak of a chunk on CUDA
 
@@ -276,14 +276,15 @@ class Categorizer(Stage):
     def _frames(self, images: Images, batch_size: int | None = None) -> Iterator[Frames]:
         """Yields every image once, in chunks, but not in order."""
         side = self.framing.working_side
+        each = BYTES_PER_VIEW_PIXEL * (3 if self.device.type == "cuda" else 1)
         batches = images.batches(
             self.device,
-            bytes_per_pixel=BYTES_PER_VIEW_PIXEL,
+            bytes_per_pixel=each,
             batch_size=batch_size,
             max_side=side,
             crop=True,
         )
-        size = chunk_size(BYTES_PER_VIEW_PIXEL * side**2, self.device, batch_size)
+        size = chunk_size(each * side**2, self.device, batch_size)
         views = Views.rechunked((squared(batch, side) for batch in batches), size)
         size = max(CPU_IMAGES, chunk_size(BYTES_PER_IMAGE, self.device))
         return Frames.rechunked(

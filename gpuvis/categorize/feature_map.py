@@ -135,12 +135,17 @@ def _as_tensor(orders: tuple[int, ...], device: torch.device) -> Tensor:
 
 def steering(orders: Tensor, angle: Tensor, mirrored: Tensor) -> Tensor:
     """(..., C, C) matrices that give features as seen along axes turned by (...) `angle`."""
+    same, partner, sine = _channel_pairs(orders)
     phase = (angle[..., None] * orders)[..., None]
-    same = torch.eye(len(orders), device=orders.device)
-    partner = (orders[:-1] > 0).diag_embed(1).float()
-    partner = partner + partner.T
-    sign = 1 - 2 * (mirrored[..., None] & (orders < 0))
-    return (same * phase.cos() + partner * phase.sin()) * sign[..., None]
+    turned = (same * phase.cos()).addcmul_(partner, phase.sin())
+    return turned.where(~(mirrored[..., None, None] & sine), -turned)
+
+
+@constant
+def _channel_pairs(orders: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(C, C) ones for each channel itself and for its partner, and (C, 1) flags for the sines."""
+    above = (orders[:-1] > 0).diag_embed(1).float()
+    return torch.eye(len(orders), device=orders.device), above + above.T, orders[:, None] < 0
 
 
 def sampled(features: Tensor, orders: Tensor, poses: Tensor, side: int) -> Tensor:

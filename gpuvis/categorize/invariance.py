@@ -38,3 +38,9 @@ def even_turns(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The (2 * count,) angles and mirror flags of `count` even turns, then of their mirrors."""
     steps = torch.arange(2 * count, device=device)
     return (steps % count) * (math.tau / count), steps >= count
+
+
+@constant
+def allowed_turns(invariance: Invariance, count: int, device: torch.device) -> Tensor:
+    """(2 * count,) which of the `even_turns` are allowed."""
+    return invariance.allows(*even_turns(count, device))

@@ -6,20 +6,28 @@ from torch import Tensor
 
 from gpuvis.categorize.geometry import cell_points, smoothed
 from gpuvis.categorize.views import inside
+from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
 from gpuvis.features.extrema import neighbourhood_max
 
 COARSE = 4  # pixels per cell of the grid on which the surface is modelled
 BORDER = 3  # cells along the picture's edge that are taken to be mostly surface
+TOUCHING = 0.15  # share of that border which the object may cover
 NOISE = 0.008  # of the range of values; the least deviation that a surface is given
-GROWTH = 12  # steps in which the object grows from its solid parts along its thin ones
+GREY_SHADING = 0.04  # as `shading`, for a grey surface, on which shade looks like a grey object
+DARK = 0.1  # brightness below which a surface's colour means nothing
+BENDING = 1e-3  # ridge on the surface's slope and curvature
+OUTLINE = 0.35  # the outline lies at this share of the step from surface to object
+SOFTNESS = 0.6  # width of the mask's soft edge, as a share of the level at which it lies
+SOLID, SOLID_REACH = 0.4, 6.0  # a part is solid with this share of the most mass within these cells
+GROWTH = 12  # steps of two cells in which the object grows from there along its thin parts
 
 
 class SurfaceMask(Stage):
     """Masks what differs from the surface that the picture's border shows.
 
     The surface is a smooth colour gradient. It may deviate as much as it does along the border,
-    and be shaded. Where the border is too varied to be one surface, nothing is masked.
+    and be shaded. Where the picture is too varied to be one surface, it is reported as not plain.
 
     Args:
         threshold: deviations from the surface at which the object starts. Raise it if shadows
@@ -43,62 +51,60 @@ class SurfaceMask(Stage):
         Returns:
             (B, 1, S, S) masks in 0..1, and (B,) whether the picture shows a plain surface.
         """
-        small = smoothed(colours, colours.shape[-1] // COARSE, 0.625)
-        side = small.shape[-1]
+        side = colours.shape[-1] // COARSE
+        small = smoothed(colours, side, 0.625)
         picture = inside(extent, side)[:, None].float()
         border = picture * ~inside(extent - 2 * BORDER / side, side)[:, None]
-        surface = border
-        for sample in (border, border, picture):
-            colour, whitening = self._surface(small, surface)
-            distance = _distance(small - colour, whitening)
-            surface = sample * (_dilated(distance) < self.threshold)
-        colour, whitening = self._surface(small, surface)
+        colour, whitening = self._surface(small, border)
+        for sample in (border, border, picture):  # each round leaves out what stood out before
+            stands_out = _dilated(_distance(small - colour, whitening)) >= self.threshold
+            colour, whitening = self._surface(small, sample * ~stands_out)
         distance = _distance(small - colour, whitening) * picture
         found = _main_parts(distance / self.threshold)
 
-        full = colours.shape[-2:]
-        fine = _distance(colours - F.interpolate(colour, full, mode="bilinear"), whitening)
-        # An edge pixel is part object, part surface: the outline lies at half the step.
-        level = (_dilated(distance) * 0.35).clamp(min=self.threshold)
-        level, near = F.interpolate(
-            torch.cat([level, _dilated(found)], 1), full, mode="bilinear"
-        ).split(1, 1)
-        mask = fine.div_(level).sub_(0.7).div_(0.6).clamp_(0, 1).mul_(near)
-        solid = F.interpolate(-_dilated(-found), full, mode="bilinear")
-        mask = torch.maximum(mask, solid.mul_(2).sub_(1)).mul_(inside(extent, full[0])[:, None])
-
-        rest = picture * (1 - _dilated(found))
-        steps = small.diff(dim=3)[:, :, 1:].abs() + small.diff(dim=2)[:, :, :, 1:].abs()
-        rough = _mean(steps.mean(1, keepdim=True), rest[:, :, 1:, 1:] * rest[:, :, :-1, :-1])
-        plain = (rough < self.roughness) & (_mean(found, border) < 0.15)
-        return mask, plain
+        residual = colours - F.interpolate(colour, colours.shape[-2:], mode="bilinear")
+        mask = self._outlined(_distance(residual, whitening), distance, found)
+        rough = _roughness(small, picture * (1 - _dilated(found)))
+        plain = (rough < self.roughness) & (_mean(found, border) < TOUCHING)
+        return mask.mul_(inside(extent, colours.shape[-1])[:, None]), plain
 
     def _surface(self, colours: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The surface's (B, 3, s, s) colour, and the (B, 3, 3) map that whitens its deviations."""
-        x, y, one = cell_points(colours.shape[-1], colours.device)
-        basis = torch.stack([one, x, y, x * x, y * y, x * y])
+        basis, ridge, identity = _quadratics(colours.shape[-1], colours.device)
         values, weights = colours.flatten(2), weights.flatten(2) + 1e-6
-        weights = weights / weights.sum(2, keepdim=True)
-        ridge = torch.eye(len(basis), device=colours.device) * 1e-3
-        ridge[0, 0] = 0
+        weights /= weights.sum(2, keepdim=True)
         weighted = basis * weights
         terms = torch.linalg.solve_ex(weighted @ basis.T + ridge, weighted @ values.mT)[0]
         colour = terms.mT @ basis
-        residual = values - colour
-        mean = (values * weights).sum(2, keepdim=True)
-        saturation = 1 - mean.amin(1, keepdim=True) / mean.amax(1, keepdim=True).clamp(min=0.1)
-        shade = mean * (0.04 + self.shading * saturation * (mean.amax(1, keepdim=True) > 0.1))
-        covariance = (residual * weights) @ residual.mT + shade @ shade.mT
-        identity = torch.eye(3, device=colours.device)
-        root = torch.linalg.cholesky_ex(covariance + NOISE**2 * identity)[0]
+        residual, mean = values - colour, values @ weights.mT
+        low, high = mean.aminmax(dim=1, keepdim=True)
+        saturation = (1 - low / high).where(high > DARK, 0)
+        shade = mean * saturation.mul_(self.shading).add_(GREY_SHADING)
+        covariance = (shade @ shade.mT).baddbmm_(residual * weights, residual.mT)
+        root = torch.linalg.cholesky_ex(covariance.add_(identity, alpha=NOISE**2))[0]
         return colour.view_as(colours), torch.linalg.solve_triangular(root, identity, upper=False)
+
+    def _outlined(self, fine: Tensor, coarse: Tensor, found: Tensor) -> Tensor:
+        """The (B, 1, S, S) mask from distances per pixel and per cell, and the cells `found`."""
+        level = (_dilated(coarse) * OUTLINE).clamp_(min=self.threshold)
+        guides = torch.cat([level, _dilated(found), -_dilated(-found)], 1)
+        level, near, interior = F.interpolate(guides, fine.shape[-2:], mode="bilinear").split(1, 1)
+        mask = fine.div_(level).sub_(1 - SOFTNESS / 2).div_(SOFTNESS).clamp_(0, 1).mul_(near)
+        return mask.maximum(interior.mul_(2).sub_(1))
+
+
+@constant
+def _quadratics(side: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The (6, side * side) polynomials up to degree 2, their (6, 6) ridge, and a 3 x 3 identity."""
+    x, y, one = cell_points(side, device)
+    ridge = F.pad(torch.eye(5, device=device) * BENDING, (1, 0, 1, 0))
+    return torch.stack([one, x, y, x * x, y * y, x * y]), ridge, torch.eye(3, device=device)
 
 
 def _distance(residual: Tensor, whitening: Tensor) -> Tensor:
     """(B, 1, H, W) Mahalanobis lengths of (B, 3, H, W) residuals."""
-    return (
-        (whitening @ residual.flatten(2)).view_as(residual).square_().sum(1, keepdim=True).sqrt_()
-    )
+    whitened = (whitening @ residual.flatten(2)).view_as(residual)
+    return whitened.square_().sum(1, keepdim=True).sqrt_()
 
 
 def _dilated(maps: Tensor) -> Tensor:
@@ -109,11 +115,18 @@ def _mean(maps: Tensor, weights: Tensor) -> Tensor:
     return (maps * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp(min=1)
 
 
+def _roughness(colours: Tensor, surface: Tensor) -> Tensor:
+    """(B,) the mean step between neighbouring (B, 3, s, s) colours on the `surface`."""
+    steps = colours.diff(dim=3)[:, :, 1:].abs() + colours.diff(dim=2)[:, :, :, 1:].abs()
+    return _mean(steps.mean(1, keepdim=True), surface[:, :, 1:, 1:] * surface[:, :, :-1, :-1])
+
+
 def _main_parts(strength: Tensor) -> Tensor:
     """(B, 1, s, s) 0 or 1: where `strength` exceeds 1, without specks that lie apart."""
-    found = (strength > 1).float()
-    mass = smoothed((strength - 1).clamp(0, 2), found.shape[-1], 6)
-    parts = found * (mass > 0.4 * mass.amax((2, 3), keepdim=True))
+    side, found = strength.shape[-1], (strength > 1).float()
+    mass = smoothed((strength - 1).clamp_(0, 2), side, SOLID_REACH)
+    parts = found * (mass > SOLID * mass.amax((2, 3), keepdim=True))
+    within_two = found.new_ones(side, side).triu_(-2).tril_(2)
     for _ in range(GROWTH):
-        parts = _dilated(_dilated(parts)) * found
+        parts = found.minimum(within_two @ parts @ within_two)
     return parts

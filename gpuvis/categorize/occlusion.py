@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.geometry import cell_points
+from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 
@@ -97,6 +98,7 @@ class Occlusion(Stage):
         return outwards[best], reach[..., 0].gather(1, best), length
 
 
+@constant
 def nothing_hidden(count: int, device: torch.device) -> Guesses:
     """For `count` images, the one guess that all of the object shows."""
     one = torch.ones(count, 1, device=device)

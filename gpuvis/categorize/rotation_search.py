@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuvis.categorize.feature_map import steering
 from gpuvis.categorize.geometry import scaling, smoothed
-from gpuvis.categorize.invariance import Invariance, even_turns
+from gpuvis.categorize.invariance import Invariance, allowed_turns
 from gpuvis.categorize.occlusion import Guesses, visibility
 from gpuvis.core.device import constant
 from gpuvis.core.stage import Stage
@@ -69,8 +69,9 @@ class RotationSearch(Stage):
         samples = F.grid_sample(coarse, points.mT, align_corners=False).mul_(seen[:, None])
         shape = (self.spokes, self.rings)
         samples = samples.unflatten(3, shape).mul_(radii.sqrt())  # each by the area it stands for
-        along_spokes = steering(orders, angles, torch.zeros_like(angles, dtype=torch.bool))
-        rings = torch.einsum("adc,bchar->bhadr", along_spokes, samples).contiguous()
+        rings = torch.einsum(
+            "adc,bchar->bhadr", _along_spokes(orders, angles), samples
+        ).contiguous()
         rings /= rings.flatten(2).norm(dim=2).clamp(min=1e-6)[..., None, None, None]
         return Rings(
             self._spectra(rings.flatten(3)),
@@ -84,7 +85,7 @@ class RotationSearch(Stage):
         """(B, P) correlation of (B, F, D, 2) and (P, F, D, 2) spectra, at the best turn."""
         turns = self.turns // 2
         correlations = self._turned(images[None], spectra[None], self._signs(orders), turns)[0]
-        allowed = invariance.allows(*even_turns(turns, self.device))
+        allowed = allowed_turns(invariance, turns, self.device)
         return correlations.mul_(allowed[:, None]).amax(1)
 
     def correlations(
@@ -101,7 +102,7 @@ class RotationSearch(Stage):
         """
         cross = self._turned(rings.spectra, spectra, self._signs(orders), self.turns)
         visible = self._turned(rings.seen, energy, 1.0, self.turns).clamp_(min=LEAST_VISIBLE)
-        allowed = invariance.allows(*even_turns(self.turns, self.device))
+        allowed = allowed_turns(invariance, self.turns, self.device)
         return cross.mul_(visible.rsqrt_()).mul_(allowed[:, None])
 
     def _spectra(self, rings: Tensor) -> Tensor:
@@ -133,6 +134,12 @@ def _polar_grid(rings: int, spokes: int, device: torch.device) -> tuple[Tensor, 
     angles = torch.arange(spokes, device=device) * (math.tau / spokes)
     x, y = radii * angles.cos()[:, None], radii * angles.sin()[:, None]
     return torch.stack([x, y, torch.ones_like(x)]).flatten(1), radii, angles
+
+
+@constant
+def _along_spokes(orders: Tensor, angles: Tensor) -> Tensor:
+    """(spokes, C, C) steering, after which a turn of the object only shifts its rings."""
+    return steering(orders, angles, torch.zeros_like(angles, dtype=torch.bool))
 
 
 @constant

@@ -52,12 +52,12 @@ class SceneSearch(Stage):
             (B, C * cells^2, L) features, their (B, cells^2, L) energy, and each window's
             (L, 3) centre and scale in the picture.
         """
-        levels = [smoothed(features, size, BLUR) for size in self.sizes]
+        planes = features.flatten(0, 1)[None]  # as one picture, since CUDA unfolds each on its own
         cut = [
-            F.unfold(level, self.cells, padding=_margin(size, self.cells), stride=stride)
-            for size, level in zip(self.sizes, levels, strict=True)
+            F.unfold(smoothed(planes, size, BLUR), self.cells, 1, _margin(size, self.cells), stride)
+            for size in self.sizes
         ]
-        windows = torch.cat(cut, 2)
+        windows = torch.cat(cut, 2)[0].unflatten(0, (len(features), -1))
         energy = windows.unflatten(1, (features.shape[1], -1)).square().sum(1)
         return windows, energy, _places(self.sizes, self.cells, stride, self.device)
 

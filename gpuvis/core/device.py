@@ -15,6 +15,7 @@ Answer = TypeVar("Answer")
 
 CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
 CUDA_CHUNK_SHARE = 0.2  # of the memory that is free
+CUDA_CHUNK_BYTES = 8 * 2**30  # at most, since some kernels index with 32 bits
 
 
 def checked_device(name: str | torch.device | None = None) -> torch.device:
@@ -42,7 +43,8 @@ def chunk_size(bytes_each: int, device: torch.device, requested: int | None = No
     budget = CPU_CHUNK_BYTES
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        budget = int(CUDA_CHUNK_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))
+        free = torch.cuda.mem_get_info(device)[0] + cached
+        budget = min(int(CUDA_CHUNK_SHARE * free), CUDA_CHUNK_BYTES)
     return max(1, budget // max(1, bytes_each))
 
 
@@ -57,7 +59,8 @@ def chunks(
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Moves a tensor; from the CPU to CUDA through pinned memory, so the host does not wait."""
     if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
+        pinned = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+        return pinned.to(device, non_blocking=True)
     return tensor.to(device)
 
 
@@ -74,7 +77,7 @@ def full_precision() -> Iterator[None]:
 
 
 def without_autocast(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Shields a function from the caller's `torch.autocast`, whose 16 bits would change results."""
+    """Shields a function from the caller's autocast and TF32 products, which change results."""
 
     @wraps(function)
     def shielded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
@@ -82,7 +85,14 @@ def without_autocast(function: Callable[Arguments, Answer]) -> Callable[Argument
             if torch.is_autocast_enabled(kind):
                 with torch.autocast(kind, enabled=False):
                     return shielded(*args, **kwargs)
-        return function(*args, **kwargs)
+        products = torch.backends.cuda.matmul
+        if products.fp32_precision != "tf32":
+            return function(*args, **kwargs)
+        products.fp32_precision = "ieee"
+        try:
+            return function(*args, **kwargs)
+        finally:
+            products.fp32_precision = "tf32"
 
     return shielded
 
