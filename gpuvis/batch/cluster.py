@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from gpuvis.batch.rows import CPU_BATCH, CUDA_BATCH, RowMaker
+from gpuvis.batch.rows import RowMaker, batch_length
 from gpuvis.errors import GpuvisError
 from gpuvis.io.find import Found
 from gpuvis.io.tables import Row
@@ -45,7 +45,7 @@ def rows_on_ray(
         if not workers:
             raise GpuvisError(f"the Ray cluster has no {resource}; add one, or use another device")
         threads = max(1, int(resources.get("CPU", 0)) // workers) if device == "cuda" else 1
-        batch = maker.batch_size or (CUDA_BATCH if device == "cuda" else CPU_BATCH)
+        batch = batch_length(maker.batch_size, device)
         length = min(BATCHES_PER_TASK * batch, math.ceil(len(files) / workers / TASKS_PER_WORKER))
         # As JSON, because Ray's tables cannot hold file names that are not UTF-8.
         tasks = [

@@ -23,13 +23,17 @@ from gpuvis.io.tables import Row
 from gpuvis.io.threads import decoding_pool
 
 COLUMNS = ("path", "label", "score", "runner_up", "margin", "prototype", "model", "stamp", "error")
-CPU_BATCH = 128  # images decoded ahead, and categorized in one call
-CUDA_BATCH = 1024
+CPU_BATCH, CUDA_BATCH = 128, 1024  # images
 WAIT_SECONDS = 1.0  # a batch of slow files starts with those that are decoded by then
 DECIMALS = 4
 HASH_DIGITS = 16
 
 Decoded: TypeAlias = tuple[Row, Picture | None]
+
+
+def batch_length(requested: int | None, device_type: str) -> int:
+    """How many images are decoded ahead and categorized in one call."""
+    return requested or (CUDA_BATCH if device_type == "cuda" else CPU_BATCH)
 
 
 class RowMaker:
@@ -66,7 +70,7 @@ class RowMaker:
         yield self._labelled(rows, Images([f.path for f in good], [f.mask for f in good]))
 
     def _batch_length(self) -> int:
-        return self.batch_size or (CUDA_BATCH if self.model.device.type == "cuda" else CPU_BATCH)
+        return batch_length(self.batch_size, self.model.device.type)
 
     def _decoded(self, files: Iterable[Found]) -> Generator[list[Decoded], None, None]:
         waiting: deque[Future[Decoded]] = deque()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.blocks.windows import require_inside
-from gpuvis.core.device import full_precision
+from gpuvis.core.device import full_precision, without_autocast
 
 FFT_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 7, 15) for power in range(4, 24))
 # Convolution is faster than the FFT for at least this many kernels of at most this many values.
@@ -33,6 +33,7 @@ class Correlator:
         # Stored column by column, the inverse transform needs one transposition less.
         return torch.fft.rfft2(values, self.size, norm=norm).mT.contiguous().mT
 
+    @without_autocast
     def __call__(self, images: Tensor) -> Tensor:
         """(B, C, H, W) images as (B, T, H - h + 1, W - w + 1) sums of products."""
         count, channels, height, width = self.kernels.shape
@@ -45,12 +46,9 @@ class Correlator:
         products = spectra[:, None, 0] * self._spectra[:, 0]
         for channel in range(1, channels):
             products += spectra[:, None, channel] * self._spectra[:, channel]
-        rows = torch.fft.ifft(products, dim=-2, norm="forward")[
-            :, :, : images.shape[2] - height + 1
-        ]
-        return torch.fft.irfft(rows, self.size[1], norm="forward")[
-            ..., : images.shape[3] - width + 1
-        ]
+        down, across = images.shape[2] - height + 1, images.shape[3] - width + 1
+        rows = torch.fft.ifft(products, dim=-2, norm="forward")[:, :, :down]
+        return torch.fft.irfft(rows, self.size[1], norm="forward")[..., :across]
 
 
 def correlate(images: Tensor, kernels: Tensor) -> Tensor:

@@ -193,6 +193,10 @@ class BlockMatcher(Stage):
     def _shifts(self) -> tuple[int, int]:
         return self.dy[1] - self.dy[0] + 1, self.dx[1] - self.dx[0] + 1
 
+    @property
+    def _pixel_bytes(self) -> int:
+        return PIXEL_BYTES + CANDIDATE_BYTES * math.prod(self._shifts)
+
     def forward(
         self, first: ImagesLike, second: ImagesLike, batch_size: int | None = None
     ) -> Displacement:
@@ -204,11 +208,10 @@ class BlockMatcher(Stage):
         sizes = {batch.pixels.shape[2:] for side in batches for batch in side}
         one_size(sizes, "images", "match each size in a call of its own")
         (one, one_grey), (other, other_grey) = map(_stacked, batches)
-        pixel_bytes = PIXEL_BYTES + CANDIDATE_BYTES * math.prod(self._shifts)
+        size = chunk_size(self._pixel_bytes * one[0, 0].numel(), self.device, batch_size)
         parts, order = [], []
         for grey in (False, True):
             pairs = ((one_grey | other_grey) == grey).nonzero()[:, 0]
-            size = chunk_size(pixel_bytes * one[0, 0].numel(), self.device, batch_size)
             for some in pairs.split(size) if len(pairs) else ():
                 parts.append(
                     self.match(*(luma(m[some]) if grey else m[some] for m in (one, other)))
@@ -223,8 +226,7 @@ class BlockMatcher(Stage):
         flow = first.new_empty(count, 2, height, width)
         score, cost = first.new_empty(count, height, width), first.new_empty(count, height, width)
         valid = torch.empty_like(score, dtype=torch.bool)
-        each = PIXEL_BYTES + CANDIDATE_BYTES * math.prod(self._shifts)
-        pixels = chunk_size(count * each, first.device)
+        pixels = chunk_size(count * self._pixel_bytes, first.device)
         across = min(width, max(MIN_TILE, 2 * math.isqrt(pixels)))
         for tile in tiles((height, width), (max(MIN_TILE, pixels // across), across)):
             found = self._match_tile(first, second, tile)
@@ -282,7 +284,7 @@ class BlockMatcher(Stage):
         # Among equals, as on a flat block, the least movement wins.
         rest = min(max(-self.dy[0], 0), down - 1) * across + min(max(-self.dx[0], 0), across - 1)
         index = index.masked_fill_(merit[:, rest] == best, rest)
-        y = (index / across).long()
+        y = ((index + 0.5) / across).long()  # CUDA's 41 / 41 is 41 * (1 / 41), which is below 1
         x = index - y * across
         (rows, off_rows), (columns, off_columns) = _neighbours(y, down), _neighbours(x, across)
         near = (rows[:, :, None] * across + columns[:, None]).flatten(1, 2)

@@ -144,12 +144,7 @@ class TemplateMatcher(Stage):
         templates = Images(templates, masks)
         if labels is None:
             labels = [name or str(number) for number, name in enumerate(templates.names)]
-        labels = [labels] if isinstance(labels, str) else labels
-        if len(labels) != len(templates) or not len(labels):
-            raise GpuvisError(
-                f"{len(labels)} labels for {len(templates)} templates; "
-                "give at least one template, and one label for each"
-            )
+        labels = templates.labelled(labels)
         layers: dict[int, Tensor] = {}
         for batch in templates.batches(self.device):
             colours, weights = template_pixels(batch)
@@ -159,7 +154,7 @@ class TemplateMatcher(Stage):
         ordered = [layers[number] for number in range(len(layers))]
         self.pixels = torch.cat([template.flatten() for template in ordered])
         self.shapes = torch.tensor([template.shape for template in ordered], device=self.device)
-        self.labels = tuple(str(label) for label in labels)
+        self.labels = tuple(labels)
         return self
 
     def get_extra_state(self) -> dict[str, Any]:

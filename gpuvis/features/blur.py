@@ -10,13 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import constant, full_precision, upload
+from gpuvis.core.device import constant, full_precision, upload, without_autocast
 
 LANES = 16  # float32 values in the widest CPU vector
 SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
 TRUNCATE = 3.2  # kernel radius, in sigmas
 
 
+@without_autocast
 def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
     """Blurs (..., H, W) float32 images by `sigma` pixels. The border pixels repeat outwards.
 
@@ -27,9 +28,8 @@ def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
         return images
     height, width = images.shape[-2:]
     if max(height, width) <= SMALL_SIDE:
-        return _matrix(sigma, height, images.device).T @ (
-            images @ _matrix(sigma, width, images.device)
-        )
+        down, across = (_matrix(sigma, side, images.device) for side in (height, width))
+        return down.T @ (images @ across)
     down, across = _kernels(sigma, images.device)
     radius = down.shape[2] // 2
     blocks = math.ceil((width + 2 * radius) / LANES)

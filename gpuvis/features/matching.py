@@ -103,10 +103,8 @@ def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = No
     origin = candidates.mean(0)
     candidates, queries = candidates - origin, queries - origin
     bias = candidates.square().sum(1, keepdim=True) / -2
-    found = []
-    for part in chunks(
-        math.ceil(len(queries) / BLOCK), 8 * BLOCK * len(candidates), queries.device
-    ):
+    found, blocks = [], math.ceil(len(queries) / BLOCK)
+    for part in chunks(blocks, 8 * BLOCK * len(candidates), queries.device):
         some = queries[BLOCK * part.start : BLOCK * part.stop]
         scores = torch.addmm(bias, candidates, some.T)
         best = highest(scores[None])[1]

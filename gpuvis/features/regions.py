@@ -161,7 +161,7 @@ class RegionDetector(Stage):
             [response.new_full(p.shape, s) for p, s in zip(places, scales, strict=True)], 1
         )
         place = torch.cat([p + level * height * width for level, p in enumerate(places)], 1)
-        row = place.double().div_(width).floor_()
+        row = place.double().add_(0.5).div_(width).floor_()  # on CUDA, 49 / 49 is just below 1
         x, y = (place - row * width).float(), row.remainder_(height).float()
         inside = (x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)
 

@@ -144,8 +144,6 @@ class VisualWords(Stage):
 def _thinned(found: Ragged[Features], share: int) -> Ragged[Features]:
     """At most `share` rows of each image, evenly spread from its strongest to its weakest."""
     rank = segment_rank(found.owner)
-    count = torch.searchsorted(found.owner, found.owner, right=True) - torch.searchsorted(
-        found.owner, found.owner
-    )
-    rows = (rank * share % count < share).nonzero()[:, 0]
+    first, stop = (torch.searchsorted(found.owner, found.owner, side=s) for s in ("left", "right"))
+    rows = (rank * share % (stop - first) < share).nonzero()[:, 0]
     return Ragged(found.rows.take(rows), found.owner[rows], len(found))

@@ -6,6 +6,7 @@ from torch import Tensor
 from gpuvis.errors import ImageError
 
 OVERSHOOT = 0.5  # how far floats may leave 0..1, as they do after bicubic resampling
+CUDA_REDUCTION = 64  # times; CUDA's antialiasing runs out of shared memory at about 95
 
 
 def check_shape(pixels: Tensor) -> None:
@@ -73,6 +74,9 @@ def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     has_alpha = pixels.shape[1] % 2 == 0
     if has_alpha or pixels.device.type != "cpu":  # only the CPU resizes uint8
         pixels = premultiplied(pixels)
+    most = tuple(min(a, CUDA_REDUCTION * b) for a, b in zip(pixels.shape[-2:], size, strict=True))
+    if pixels.is_cuda and most != pixels.shape[-2:]:
+        pixels = torch.nn.functional.interpolate(pixels, most, mode="area")
     small = torch.nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
     if has_alpha:
         small[:, :-1] /= small[:, -1:].clamp(min=1e-6)

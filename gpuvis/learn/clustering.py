@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunks, without_autocast
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -54,6 +54,7 @@ class Clustering(Table):
     inertia: Tensor
 
 
+@without_autocast
 def nearest(points: Tensor, centers: Tensor) -> Tensor:
     """The (B, N) nearest of (B, K, D) centres to each of (B, N, D) points, in bounded memory."""
     return torch.cat([labels for _, labels in _nearest_in_chunks(points, centers)], 1)
@@ -161,10 +162,9 @@ def _rebalanced(
     worth = (loss < gain).repeat(1, 2)[..., None]
     middle, step = take_rows(centers, costly), take_rows(jitter, costly)
     halves = torch.cat([middle + step, middle - step], 1).where(worth, take_rows(centers, changed))
-    kept = torch.ones_like(centers[..., :1], dtype=torch.bool).scatter_(
-        1, changed[..., None], ~worth
-    )
-    return centers.scatter(1, changed[..., None].expand_as(halves), halves), kept
+    places = changed[..., None]
+    kept = torch.ones_like(centers[..., :1], dtype=torch.bool).scatter_(1, places, ~worth)
+    return centers.scatter(1, places.expand_as(halves), halves), kept
 
 
 def _lloyd(
@@ -202,6 +202,7 @@ def _refilled(centers: Tensor, empty: Tensor, points: Tensor, distances: Tensor)
     return torch.where((empty & (distance > 0))[..., None], take_rows(points, farthest), centers)
 
 
+@without_autocast
 def kmeans(
     points: Tensor,
     count: int,

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import without_autocast
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import as_real
 
@@ -49,6 +50,7 @@ def comparable(blocks: Tensor, metric: Metric, channels: int = 1) -> Tensor:
     return centered(blocks, channels) if metric == "zssd" else normalized(blocks, channels)
 
 
+@without_autocast
 def ssd(windows: Tensor, templates: Tensor) -> Tensor:
     """Sum of squared differences.
 
@@ -74,6 +76,7 @@ def zero_mean_ssd(windows: Tensor, templates: Tensor, channels: int = 1) -> Tens
     return ssd(centered(windows, channels), centered(templates, channels))
 
 
+@without_autocast
 def correlation(windows: Tensor, templates: Tensor, channels: int = 1) -> Tensor:
     """The correlation coefficient, which ignores brightness and contrast. Shapes are as in `ssd`.
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpuvis.core.device import chunk_size, chunks
+from gpuvis.core.device import chunk_size, chunks, without_autocast
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -30,6 +30,7 @@ SAMPLE = 128  # rows from which the mean is guessed
 NEAR = 0.9  # share of the mean square that the squared mean may be, for about 3 bits lost
 NUMPY_THREADS, NUMPY_VALUES = 2, 2**21  # at most and at least; see `_suits_numpy`
 SUM_ROUNDING = 32  # machine epsilons by which a sum of products may be off
+CUDA_ROWS = 2**13  # in one float32 sum, as on a CPU; a longer one would round by more than that
 NEGLIGIBLE = 1e-8  # of the columns' variance: what earlier float32 arithmetic leaves behind
 
 
@@ -77,6 +78,7 @@ def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
     batch, count, width = points.shape
     _require_solvable(width)
     size = min(count, chunk_size(4 * points[:, 0].nbytes, points.device))
+    size = min(size, CUDA_ROWS) if points.is_cuda else size
     if weights is None:
         mass, roots = points.new_full((batch,), count, dtype=torch.float64), None
     else:
@@ -164,6 +166,7 @@ def axes_of_moments(sums: Moments, count: int, dtype: torch.dtype) -> PrincipalA
     return PrincipalAxes(sums.mean, signed, variance[:, :count], spread.sum(1))
 
 
+@without_autocast
 def pca(points: Tensor, count: int, weights: Tensor | None = None) -> PrincipalAxes:
     """The first min(count, D) principal axes of each problem.
 

@@ -32,15 +32,13 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
     for placed in range(1, count, step):
         wanted = min(step, count - placed)
         # The last centres need the most trials: by then most draws land in a cluster that has one.
-        trials = 2 + round(
-            min(2 * math.log(count), EXTRA_TRIALS) * ((placed + wanted) / count) ** 2
-        )
+        progress = (placed + wanted) / count
+        trials = 2 + round(min(2 * math.log(count), EXTRA_TRIALS) * progress**2)
         chances = weights * (distance + 1e-30)
         candidates = _draw(chances, _uniform(wanted * trials, generator))
         saving = (2 * take_rows(offsets, candidates)) @ offsets.mT
-        saving.sub_(lengths.gather(1, candidates)[..., None]).add_(
-            (distance - lengths)[:, None]
-        ).relu_()
+        saving.sub_(lengths.gather(1, candidates)[..., None])
+        saving.add_((distance - lengths)[:, None]).relu_()
         best = _best_candidates(saving, weights, distance, candidates, wanted)
         distance = (distance - take_rows(saving, best).amax(1)).relu_()
         chosen.append(candidates.gather(1, best))

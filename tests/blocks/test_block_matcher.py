@@ -45,7 +45,9 @@ def test_agrees_with_a_plain_loop(device, metric, channels):
     torch.testing.assert_close(found.score[0], scores, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("dx", "dy"), [((-8, 8), (-8, 8)), ((2, 6), (-3, -3))])
+@pytest.mark.parametrize(
+    ("dx", "dy"), [((-8, 8), (-8, 8)), ((2, 6), (-3, -3)), ((5, 45), (-4, -2))]
+)
 def test_a_whole_shift_is_exact_in_every_tile(device, dx, dy):
     first = noise(0, 1, 1, 150, 200)
     found = BlockMatcher(dx, dy).to(device)(first, first.roll((-3, 5), (2, 3)) / 2 + 0.3).to("cpu")

@@ -115,7 +115,7 @@ def test_suits_cuda():
         (lambda: TemplateMatcher(angles=range(0, 360, 10)), "radians"),
         (lambda: TemplateMatcher(scales=[0]), "positive"),
         (lambda: TemplateMatcher(threshold=80), "at most 1"),
-        (lambda: TemplateMatcher().fit([]), "at least one template"),
+        (lambda: TemplateMatcher().fit([]), "give one image or more"),
         (lambda: TemplateMatcher().fit(texture(0, 5, 5), ["a", "b"]), "2 labels for 1"),
         (lambda: TemplateMatcher()(texture(0, 5, 5)), "not fitted"),
     ],

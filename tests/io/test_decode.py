@@ -66,7 +66,8 @@ def test_formats(tmp_path, name, mode, options, tolerance):
     assert_shows(tmp_path / name, scene(), tolerance)
 
 
-def test_heic_is_turned_once(tmp_path):
+def test_heic_is_turned_once(tmp_path, monkeypatch):
+    monkeypatch.delitem(Image.EXTENSION, ".heic", raising=False)  # other libraries register it
     stored = scene().transpose(Image.Transpose.ROTATE_90)
     size, pixels = stored.size, stored.tobytes()
     pillow_heif.encode("RGB", size, pixels, tmp_path / "a.heic", quality=95, exif=exif(6).tobytes())
@@ -253,3 +254,10 @@ def test_pngsuite_agrees_with_opencv(data):
         ours = ours[..., :3] if ours.shape[2] > 2 else ours[..., :1]
         wanted = theirs[..., ::-1] * (255 / np.iinfo(theirs.dtype).max)
         assert np.abs(ours - wanted).max() < 1.01, path.name
+
+
+def test_a_tensor_is_reduced_by_any_factor(device):
+    ramp = torch.linspace(0, 1, 4000, device=device).expand(1, 2000, -1)
+    small = read_picture(ramp, max_side=16).pixels.cpu()
+    assert small.shape == (1, 8, 16)
+    assert torch.allclose(small[0, :, 1:-1], torch.arange(1.5, 15) / 16, atol=1e-3)

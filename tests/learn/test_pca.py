@@ -97,3 +97,9 @@ def test_padded_problems_are_fitted_as_if_alone(device, width):
 def test_bad_input_is_named(call, message):
     with pytest.raises(gv.GpuvisError, match=message):
         call()
+
+
+def test_a_long_sum_of_rows_adds_no_rank(device):
+    x = noise(0, 500_000, 16)
+    variance = PCA(16).to(device).fit(x - x.mean(1, keepdim=True)).explained_variance
+    assert variance.count_nonzero() == 15
