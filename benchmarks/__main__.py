@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import CASES, LONG_CASES, Case, Measure, Row, Setup, Skipped, measure
+from benchmarks.harness import CASES, LONG_CASES, Case, Measure, Row, Setup, measure, why_missing
 from gpuvis.core.device import checked_device
 from gpuvis.errors import GpuvisError
 
@@ -76,11 +76,11 @@ def run(case: Case, device: torch.device, data: Path | None) -> bool:
         with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
             for row in case(Setup(device, Path(scratch), data)):
                 print(table_line(row, *measure(row)), flush=True)
-    except (Skipped, ModuleNotFoundError) as reason:
+    except Exception as error:
+        if not (reason := why_missing(error)):
+            print(f"{case.__name__} failed:\n{traceback.format_exc()}", file=sys.stderr)
+            return False
         print(f"{case.__name__} skipped: {reason}", file=sys.stderr)
-    except Exception:
-        print(f"{case.__name__} failed:\n{traceback.format_exc()}", file=sys.stderr)
-        return False
     return True
 
 

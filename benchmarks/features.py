@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import gpuvis as gv
-from benchmarks.harness import Row, Setup, Side, case, command, threaded
+from benchmarks.harness import Row, Setup, Side, case, command, long_case, threaded
 
 FEATURES = 4096
 RIGHT_WITHIN = 3  # pixels
@@ -81,8 +81,6 @@ def counted_row(setup: Setup, name: str, images: list[np.ndarray]) -> Row:
 
 @case
 def sift(setup: Setup) -> Iterator[Row]:
-    from kornia.feature import SIFTFeatureScaleSpace
-
     yield oxford_row(setup, ("boat", "graf", "leuven"), range(1, 7), affine=False)
     yield oxford_row(setup, ("graf",), (1, 5, 6), affine=True)
     objects = greys(sorted(setup.data.glob("eth80/*/*-090-000.*")))
@@ -92,6 +90,20 @@ def sift(setup: Setup) -> Iterator[Row]:
     boat = greys([setup.data / "oxford/boat/img1.jpg"])[0]
     yield counted_row(setup, "1 image of 3,200 x 2,400", [np.tile(boat, (4, 4))[:2400, :3200]])
 
+
+@long_case
+def sift_photographs(setup: Setup) -> Iterator[Row]:
+    """A batch of camera pictures must take no more than 4 GB."""
+    boat = greys([setup.data / "oxford/boat/img1.jpg"])[0]
+    images = [np.tile(boat, (5, 5))[n : n + 3000, :4000].copy() for n in range(16)]
+    yield counted_row(setup, "16 images of 12 megapixels", images)
+
+
+@case
+def sift_tensor(setup: Setup) -> Iterator[Row]:
+    from kornia.feature import SIFTFeatureScaleSpace
+
+    boat = greys([setup.data / "oxford/boat/img1.jpg"])[0]
     batch = torch.from_numpy(np.stack([boat, boat[::-1]]))[:, None].to(setup.device) / 255
     ours = gv.SIFT(2000).to(setup.device)
     kornia = SIFTFeatureScaleSpace(2000, descriptor_backend="pyramid").to(setup.device)
@@ -158,11 +170,11 @@ def find(setup: Setup) -> Iterator[Row]:
 
 @case
 def words(setup: Setup) -> Iterator[Row]:
-    import faiss
-
     images = greys(photos(setup)[:200])
 
     def with_peers() -> Any:
+        import faiss
+
         found = [descriptors for xy, descriptors in opencv_sift(images) if len(xy)]
         model = faiss.Kmeans(128, 256, niter=12, max_points_per_centroid=10**6)
         model.train(np.vstack(found))

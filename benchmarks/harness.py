@@ -11,7 +11,8 @@ A case is a generator in any module of this package. It yields one `Row` for eac
             Side(lambda: sklearn_pca(x), "scikit-learn", quality=explained),
         )
 
-Import peers inside the case: one that is not installed then skips only that case.
+Import and download peers inside the case: one that is missing then skips the rest of that case.
+If it is missing inside the peer's `run`, gpuvis is still timed.
 """
 
 import ctypes
@@ -19,6 +20,7 @@ import gc
 import platform
 import statistics
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -38,6 +40,7 @@ TURN_SECONDS = 0.1  # a side runs again and again for at least this long
 PAUSE_SECONDS = 0.12  # before a turn; the other side's idle threads spin for about 0.1 s
 SLOW_SECONDS = 5.0  # a side that takes longer runs only once
 SAMPLE_SECONDS = 0.002  # between two looks at the memory in use
+DOWNLOADERS = ("huggingface_hub", "httpx", "requests", "urllib")  # whose errors mean no download
 
 
 class Skipped(Exception):
@@ -110,6 +113,17 @@ def long_case(function: Case) -> Case:
     return case(function)
 
 
+def why_missing(error: BaseException | None) -> str | None:
+    """One line on the data, library or download that `error` lacked; None if it is a real fault."""
+    if error is None:
+        return None
+    library = isinstance(error, ImportError) and not (error.name or "").startswith("gpuvis")
+    download = isinstance(error, ConnectionError) or type(error).__module__.startswith(DOWNLOADERS)
+    if library or download or isinstance(error, Skipped):
+        return "cannot download: " * download + str(error).strip().partition("\n")[0]
+    return why_missing(error.__cause__)
+
+
 def threaded(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Maps `work` over `items`, which gives a peer as many cores as torch has."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -124,8 +138,15 @@ def command(*arguments: object) -> Callable[[], str]:
 
 def measure(row: Row) -> list[Measure]:
     """Runs the sides once to warm up, once for their memory, and then in turns for their time."""
-    sides = [side for side in (row.ours, row.peer) if side]
-    first = [_watched(side) for side in sides]
+    sides, first = [row.ours], [_watched(row.ours)]
+    if row.peer:
+        try:
+            first.append(_watched(row.peer))
+            sides.append(row.peer)
+        except Exception as error:
+            if not (reason := why_missing(error)):
+                raise
+            print(f"{row.peer.name} skipped for {row.title}: {reason}", file=sys.stderr)
     quick = [index for index, run in enumerate(first) if run.seconds < SLOW_SECONDS]
     times: list[list[float]] = [[] for _ in sides]
     for index in quick:

@@ -25,17 +25,20 @@ def patches(setup: Setup, count: int, height: int, width: int) -> np.ndarray:
 
 
 def kmeans_row(setup: Setup, x: np.ndarray, clusters: int) -> Row:
-    import faiss
+    from sklearn.metrics import pairwise_distances_argmin_min
 
     points = torch.from_numpy(x).to(setup.device)
 
     def with_faiss() -> np.ndarray:
+        import faiss
+
         model = faiss.Kmeans(x.shape[1], clusters, niter=12, max_points_per_centroid=len(x))
         model.train(x)
         return np.asarray(model.centroids)
 
     def inertia(centers: np.ndarray) -> str:
-        return f"inertia {faiss.knn(x, centers, 1)[0].mean(dtype=np.float64):,.0f}"
+        distances = pairwise_distances_argmin_min(x, centers)[1]
+        return f"inertia {np.square(distances).mean(dtype=np.float64):,.0f}"
 
     return Row(
         f"`KMeans({clusters})`, {len(x):,} x {x.shape[1]}",
