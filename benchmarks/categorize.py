@@ -1,6 +1,7 @@
 """The categorizer beside the nearest prototype in a pretrained network's embedding."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +36,21 @@ def right(truth: Sequence[str]) -> Callable[[Sequence[str | None]], str]:
 def nearest_prototype(
     name: str, setup: Setup, prototypes: Sequence[Path], labels: Sequence[str]
 ) -> Callable[[Sequence[Path]], list[str]]:
-    """A peer that goes from files to labels."""
-    from benchmarks.embeddings import Embedding, square
+    """A peer that goes from files to labels. It is loaded in its first run, which warms it up."""
 
-    embedding = Embedding(name, str(setup.device))
+    @cache
+    def network() -> Callable[[Sequence[Image.Image]], torch.Tensor]:
+        from benchmarks.embeddings import Embedding
+
+        return Embedding(name, str(setup.device))
 
     def embed(files: Sequence[Path]) -> torch.Tensor:
-        return embedding(threaded(lambda file: square(Image.open(file)), files))
+        from benchmarks.embeddings import square
 
-    known = embed(prototypes)
-    return lambda files: [labels[best] for best in (embed(files) @ known.T).argmax(1).tolist()]
+        return network()(threaded(lambda file: square(Image.open(file)), files))
+
+    known = cache(lambda: embed(prototypes))
+    return lambda files: [labels[best] for best in (embed(files) @ known().T).argmax(1).tolist()]
 
 
 @case

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import without_autocast
+from gpuvis.core.device import at_float32
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import PointsLike, as_real, as_tensor, checked_count
 
@@ -13,7 +13,7 @@ MAX_BASIS = 2**14  # vectors of an explicit basis, which then takes 1 GiB
 ORTHONORMAL = 1e-5  # how far the inner products of such a basis may be from 0 and 1
 
 
-@without_autocast
+@at_float32
 def decompose(x: PointsLike, basis: PointsLike) -> Tensor:
     """The (..., K) coefficients of (..., D) vectors in a basis of (K, D) rows.
 
@@ -27,7 +27,7 @@ def decompose(x: PointsLike, basis: PointsLike) -> Tensor:
     return (x.double() @ torch.linalg.pinv(basis.double())).to(x.dtype)
 
 
-@without_autocast
+@at_float32
 def reconstruct(coefficients: PointsLike, basis: PointsLike) -> Tensor:
     """The (..., D) vectors that (..., K) coefficients of (K, D) rows add up to."""
     coefficients, basis = _with_basis(coefficients, basis, 0)

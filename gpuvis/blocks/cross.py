@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.blocks.windows import require_inside
-from gpuvis.core.device import full_precision, without_autocast
+from gpuvis.core.device import at_float32, full_precision
 
 FFT_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 7, 15) for power in range(4, 24))
 # Convolution is faster than the FFT for at least this many kernels of at most this many values.
@@ -33,7 +33,7 @@ class Correlator:
         # Stored column by column, the inverse transform needs one transposition less.
         return torch.fft.rfft2(values, self.size, norm=norm).mT.contiguous().mT
 
-    @without_autocast
+    @at_float32
     def __call__(self, images: Tensor) -> Tensor:
         """(B, C, H, W) images as (B, T, H - h + 1, W - w + 1) sums of products."""
         count, channels, height, width = self.kernels.shape

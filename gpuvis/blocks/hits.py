@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import without_autocast
+from gpuvis.core.device import at_float32
 from gpuvis.core.images import ImagesLike
 from gpuvis.core.ragged import Ragged
 from gpuvis.core.table import Table
@@ -52,7 +52,7 @@ class Hits(Table):
         return torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2) * self.size[..., None] / 2
 
     @property
-    @without_autocast
+    @at_float32
     def corners(self) -> Tensor:
         """(N, 4, 2) of the template's outline, clockwise from its top left."""
         square = self.xy.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]])

@@ -17,7 +17,7 @@ from gpuvis.blocks.windows import (
     require_inside,
     tiles,
 )
-from gpuvis.core.device import checked_device, chunk_size, chunks, without_autocast
+from gpuvis.core.device import at_float32, checked_device, chunk_size, chunks
 from gpuvis.core.images import ImageBatch, Images, ImagesLike, MasksLike, luma
 from gpuvis.core.memory import new_result
 from gpuvis.errors import GpuvisError
@@ -158,7 +158,7 @@ def one_size(shapes: Set[tuple[int, ...]], what: str, remedy: str) -> None:
         raise GpuvisError(f"the {what} differ in size ({sizes}); {remedy}")
 
 
-@without_autocast
+@at_float32
 def match_template(
     images: ImagesLike,
     templates: ImagesLike,

@@ -1,14 +1,15 @@
 """`Categorizer`: the main job, put together from stages."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
 
 from gpuvis.categorize.colour import ColourHistogram
-from gpuvis.categorize.comparison import Comparison, compare, doubted
+from gpuvis.categorize.comparison import Comparison, compare, doubted, without_chance
 from gpuvis.categorize.explanation import Explanation, explained
 from gpuvis.categorize.feature_map import OrientationMap
 from gpuvis.categorize.framing import Frames, Framing, intensity, straight
@@ -27,7 +28,7 @@ from gpuvis.categorize.verification import BlockVerifier
 from gpuvis.categorize.views import Views, squared
 from gpuvis.core.device import chunk_size
 from gpuvis.core.images import Images, ImagesLike
-from gpuvis.core.stage import Stage
+from gpuvis.core.stage import Stage, describe
 from gpuvis.errors import GpuvisError
 from gpuvis.hierarchy import Hierarchy, Poses
 from gpuvis.io.decode import ImageLike, Picture, read_picture
@@ -35,6 +36,7 @@ from gpuvis.io.decode import ImageLike, Picture, read_picture
 Decision = Literal["verified", "count", "coverage"]
 
 DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
+LEARNING_STAGES = ("framing", "features", "colour", "rotation_search")  # shape what is kept
 VERIFIED_PER_LINK = 2  # images that are verified as neighbours, for each one that is linked
 BYTES_PER_VIEW_PIXEL = 32  # on a CPU; CUDA must hold all temporaries of masking, three times that
 CPU_IMAGES = 64  # per chunk; the hierarchy's many small operations need this many to pay
@@ -107,6 +109,7 @@ class Categorizer(Stage):
         self.verifier = verifier or BlockVerifier()
         self.propagation = propagation or Propagation()
         self.prototypes = Prototypes()
+        self._note_stages()
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -127,6 +130,11 @@ class Categorizer(Stage):
     def names(self) -> list[str]:
         """The file of each prototype, or ""."""
         return list(self.prototypes.names)
+
+    @property
+    def masked(self) -> list[bool]:
+        """Whether each prototype has a mask. The background of one without is matched too."""
+        return self.prototypes.masked.tolist()
 
     @property
     def categories(self) -> list[str]:
@@ -161,7 +169,9 @@ class Categorizer(Stage):
         codebook_images: Mapping[str, ImagesLike] | None = None,
     ) -> Self:
         """As `fit`, but keeps the earlier prototypes as they are."""
-        images = Images(prototypes)
+        if not self.fitted:
+            self._note_stages()
+        parts, images = self._parts(), Images(prototypes)
         texts, names, frames = images.labelled(labels), images.names, self._all_frames(images)
         usable = frames.evidence
         with self.restored_on_error():
@@ -174,7 +184,7 @@ class Categorizer(Stage):
                     f"the prototype {names[at] or at} of {texts[at]!r} has no regions: it is "
                     "blank, noise or masked away; use a picture that shows the object"
                 )
-            self.prototypes.add(self._parts(), frames, texts, names)
+            self.prototypes.add(parts, frames, texts, names)
         return self
 
     @torch.no_grad()
@@ -226,8 +236,10 @@ class Categorizer(Stage):
     ) -> Explanation:
         """Shows how one image matches its best prototype, or the best one of `label`."""
         self.require_fitted()
+        label = None if label is None else str(label)
         if label is not None and label not in self.categories:
-            raise GpuvisError(f"no prototype has the label {label!r}; see the model's categories")
+            nearest = get_close_matches(label, self.categories, n=8, cutoff=0)
+            raise GpuvisError(f"no prototype has the label {label!r}; try one such as {nearest}")
         images = Images(image, None if mask is None else [mask])
         if len(images) != 1:
             raise GpuvisError(f"explain takes one image, not {len(images)}")
@@ -269,9 +281,32 @@ class Categorizer(Stage):
         return self.prototypes.picture(index)
 
     def _parts(self, batch_size: int | None = None) -> Parts:
-        own = {f.name: getattr(self, f.name) for f in fields(Parts) if hasattr(self, f.name)}
-        invariance = Invariance(self.mirror, self.rotation, self.size)
-        return Parts(**own, invariance=invariance, batch_size=batch_size)
+        """The stages as they are now, which must be those that the prototypes were learned by."""
+        for name, then in self._learned_by.items():
+            if describe(getattr(self, name)) != then:
+                raise GpuvisError(f"the stage `{name}` has changed since fit; fit the model again")
+        return Parts(
+            self.features,
+            self.colour,
+            self.occlusion,
+            self.rotation_search,
+            self.scene_search,
+            self.hierarchy,
+            self.poses,
+            self.verifier,
+            Invariance(self.mirror, self.rotation, self.size),
+            self.verified,
+            self.traced,
+            self.searched,
+            batch_size,
+        )
+
+    def _note_stages(self) -> None:
+        self._learned_by = {name: describe(getattr(self, name)) for name in LEARNING_STAGES}
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._note_stages()
+        super()._load_from_state_dict(*args)
 
     def _frames(self, images: Images, batch_size: int | None = None) -> Iterator[Frames]:
         """Yields every image once, in chunks, but not in order."""
@@ -314,11 +349,11 @@ class Categorizer(Stage):
         return intensity(frames.canvas, frames.masked), uses
 
     def _compare(self, parts: Parts, frames: Frames, among: Tensor | None = None) -> Comparison:
-        if among is None:
-            among = torch.ones_like(self.prototypes.masked)
-        if self.decision == "verified":
-            return compare(parts, frames, self.prototypes, among)
-        return decided_by_hierarchy(parts, frames, among, self.decision == "count")
+        chosen = torch.ones_like(self.prototypes.masked) if among is None else among
+        if self.decision != "verified":
+            return decided_by_hierarchy(parts, frames, chosen, self.decision == "count")
+        found = compare(parts, frames, self.prototypes, chosen)
+        return without_chance(found) if among is None else found
 
     def _result(
         self,
@@ -328,7 +363,7 @@ class Categorizer(Stage):
         min_score: float | None,
         exhaustive: bool = False,
     ) -> Result:
-        least = self.min_score if min_score is None else _checked_score(min_score)
+        least = _checked_score(self.min_score if min_score is None else min_score)
         parts, labels = self._parts(batch_size), self.labels
         whole = Comparison.blank(len(images), len(labels), parts.levels, self.device)
         for frames in chunks:

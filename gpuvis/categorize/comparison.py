@@ -1,10 +1,11 @@
 """Scoring images against all prototypes, by whichever routes their masks allow.
 
-| route  | image          | prototype      | what is verified                      |
-| ------ | -------------- | -------------- | ------------------------------------- |
-| OBJECT | masked         | masked         | the image's object, by the prototype  |
-| WHOLE  | any            | came unmasked  | the whole image, by the whole picture |
-| SOUGHT | came unmasked  | any            | the prototype, anywhere in the image  |
+| route  | image                      | prototype     | what is verified                     |
+| ------ | -------------------------- | ------------- | ------------------------------------ |
+| OBJECT | masked                     | masked        | the image's object, by the prototype |
+| WHOLE  | no mask, or a doubted one  | came unmasked | the whole image, by its whole picture |
+| WHOLE  | masked                     | has no mask   | the same                             |
+| SOUGHT | no mask, or a doubted one  | any           | the prototype, anywhere in the image |
 
 A pair gets the best score of its routes.
 """
@@ -32,6 +33,7 @@ CONVINCING = 0.39  # an object's score that proves its automatic mask right
 # leave a perfect score at 1, bring all routes to one scale.
 WHOLE_LIFT = 0.2
 SOUGHT_LIFT = 0.3
+BY_CHANCE = 0.37  # the best score on these routes of a picture that shows only texture
 
 
 class Route(IntEnum):
@@ -113,6 +115,12 @@ def doubted(frames: Frames, result: Comparison) -> Tensor:
     """(B,) where an automatic mask gave no convincing match, and so may be wrong."""
     convinced = (result.route == Route.OBJECT) & (result.scores.amax(1) >= CONVINCING)
     return frames.guessed & ~convinced
+
+
+def without_chance(result: Comparison) -> Comparison:
+    """Sets the scores to 0 where no object was masked and nothing was found above chance."""
+    found = (result.route == Route.OBJECT) | (result.scores.amax(1) > BY_CHANCE)
+    return replace(result, scores=result.scores * found[:, None])
 
 
 def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:

@@ -57,7 +57,7 @@ class Explanation:
         to_original: (2, 3) from the image's canvas to the pixels of the original.
         mask_kind: the mask on the image's canvas.
         pose: (2, 3) from the prototype's canvas to the image's; None if none was verified.
-        trace: the hierarchy's matches on every level; None for a model without one.
+        trace: the hierarchy's matches on every level; None without one, or with no match.
         blocks: None if no pose was verified.
     """
 
@@ -129,7 +129,7 @@ def explained(
         )
         pose = composed(inverted(to_unit), composed(unit_pose[0], to_unit))
         blocks = _blocks(parts, prototypes, canvas, masked, to_original, best)
-    if parts.hierarchy is not None:
+    if parts.hierarchy is not None and (score > 0 or (decided_by_hierarchy and frames.evidence)):
         grey, mirrored = intensity(canvas, masked), turn_of(best.pose)[1][:, None]
         if decided_by_hierarchy:  # then the counts that are drawn must be those that decided
             trace = parts.hierarchy(grey, best.prototype[:, None], mirrored).pair(0)
@@ -170,7 +170,8 @@ def _blocks(
             composed(to_canvas, best.pose[0]),
         )
     else:
-        maps = aligned_maps(parts, image, gallery, Candidates(row, pose, best.edge[:, None], row))
+        one = Candidates(row, pose, best.edge[:, None], weight=pose.new_ones(1, 1))
+        maps = aligned_maps(parts, image, gallery, one)
     likeness, energy = (part.flatten() for part in parts.verifier.blocks(*maps))
     blocks = Blocks((to_canvas @ parts.verifier.centres()).T, likeness, energy / energy.sum())
     return blocks.take(energy > FAINT_BLOCK * energy.amax())

@@ -18,9 +18,11 @@ from gpuvis.categorize.views import Views, inside
 from gpuvis.core.images import luma
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
 
 OUTLINE = 0.3  # brightness added inside a mask, so that dark parts keep their outline
 OVERHANG = 1.05  # an object with a long, thin part is reduced until it reaches this far
+DARK = 0.5  # a darker picture, such as 12 bits kept in 16, is brightened to reach this
 LEAST_AREA = 8  # working pixels; a smaller mask is no object
 
 
@@ -62,6 +64,11 @@ class Framing(Stage):
 
     def __init__(self, side: int = 96, radius: float = 22.0, working_side: int = 256) -> None:
         super().__init__()
+        if side < 32 or working_side < side or not 4 <= radius <= side / 2:
+            raise GpuvisError(
+                "framing needs a side of 32 or more, a working side no smaller, "
+                "and a radius from 4 to half the side"
+            )
         self.side = side
         self.radius = radius
         self.working_side = working_side
@@ -70,7 +77,7 @@ class Framing(Stage):
         """Frames the views; `masking` gives masks to those that have none."""
         given, bare = views.masked, (~views.masked).nonzero()[:, 0]
         pixels, guessed = views.pixels, torch.zeros_like(given)
-        whole, extent = pixels.index_select(0, bare), views.extent[bare]
+        whole, extent = _exposed(pixels.index_select(0, bare)), views.extent[bare]
         shown = inside(extent, self.side)[:, None]
         pictures = torch.cat([smoothed(whole[:, :3], self.side, 1.0), shown], 1)
         if masking is not None and len(bare):
@@ -103,6 +110,14 @@ class Framing(Stage):
         across, down = averaging(points, width, pixels.shape[-1]).unbind(1)
         rows = (pixels.flatten(1, 2) @ across.mT).unflatten(1, (4, -1))
         return (down[:, None] @ rows).clamp_(0, 1)
+
+
+def _exposed(pixels: Tensor) -> Tensor:
+    """(B, 4, S, S) pictures without a mask, made opaque, and brightened if they are very dark."""
+    colours, alpha = (pixels / pixels[:, 3:].amax((2, 3), keepdim=True)).split(3, 1)
+    colours = colours.addcmul(1 - alpha, colours.mean((2, 3), keepdim=True))
+    colours /= (colours.amax((1, 2, 3), keepdim=True) / DARK).clamp_(1e-6, 1)
+    return F.pad(colours, (0, 0, 0, 0, 0, 1), value=1)
 
 
 def outlined(canvas: Tensor, masked: Tensor) -> Tensor:

@@ -13,6 +13,11 @@ from gpuvis.features.extrema import neighbourhood_max
 COARSE = 4  # pixels per cell of the grid on which the surface is modelled
 BORDER = 3  # cells along the picture's edge that are taken to be mostly surface
 TOUCHING = 0.15  # share of that border which the object may cover
+FLAT, CROPPED = 0.004, 0.7  # on a surface of this roughness, the object may cover this of the rim
+EVEN = 0.012  # most of a border lies this near its median colour if the surface is one colour
+SIZEABLE = 0.03  # share of the picture below which something striking is only a detail
+STRIKING = 2.0  # an object this many thresholds off, clear of the border, may lie on any texture
+FULL_CONTRAST, LEAST_GAIN = 0.4, 0.15  # in a fainter picture the least deviations shrink, this far
 NOISE = 0.008  # of the range of values; the least deviation that a surface is given
 GREY_SHADING = 0.04  # as `shading`, for a grey surface, on which shade looks like a grey object
 DARK = 0.1  # brightness below which a surface's colour means nothing
@@ -55,20 +60,26 @@ class SurfaceMask(Stage):
         small = smoothed(colours, side, 0.625)
         picture = inside(extent, side)[:, None].float()
         border = picture * ~inside(extent - 2 * BORDER / side, side)[:, None]
-        colour, whitening = self._surface(small, border)
-        for sample in (border, border, picture):  # each round leaves out what stood out before
+        rim = picture * ~inside(extent - 2 / side, side)[:, None]
+        sample, contrast = _dominant(small, rim, border)
+        colour, whitening = self._surface(small, sample, contrast)
+        for area in (border, border, picture):  # each round leaves out what stood out before
             stands_out = _dilated(_distance(small - colour, whitening)) >= self.threshold
-            colour, whitening = self._surface(small, sample * ~stands_out)
+            colour, whitening = self._surface(small, area * ~stands_out, contrast)
         distance = _distance(small - colour, whitening) * picture
         found = _main_parts(distance / self.threshold)
 
         residual = colours - F.interpolate(colour, colours.shape[-2:], mode="bilinear")
         mask = self._outlined(_distance(residual, whitening), distance, found)
         rough = _roughness(small, picture * (1 - _dilated(found)))
-        plain = (rough < self.roughness) & (_mean(found, border) < TOUCHING)
+        touching = _mean(found, border)
+        plain = (rough < self.roughness) & (touching < TOUCHING)
+        cropped = (rough < FLAT) & (_mean(found, rim) < CROPPED)
+        striking = (touching == 0) & (_mean(distance, found) > STRIKING * self.threshold)
+        plain |= cropped | (striking & (_mean(found, picture) > SIZEABLE))
         return mask.mul_(inside(extent, colours.shape[-1])[:, None]), plain
 
-    def _surface(self, colours: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _surface(self, colours: Tensor, weights: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
         """The surface's (B, 3, s, s) colour, and the (B, 3, 3) map that whitens its deviations."""
         basis, ridge, identity = _quadratics(colours.shape[-1], colours.device)
         values, weights = colours.flatten(2), weights.flatten(2) + 1e-6
@@ -79,9 +90,11 @@ class SurfaceMask(Stage):
         residual, mean = values - colour, values @ weights.mT
         low, high = mean.aminmax(dim=1, keepdim=True)
         saturation = (1 - low / high).where(high > DARK, 0)
-        shade = mean * saturation.mul_(self.shading).add_(GREY_SHADING)
+        shade = mean * saturation.mul_(self.shading).add_(contrast, alpha=GREY_SHADING)
         covariance = (shade @ shade.mT).baddbmm_(residual * weights, residual.mT)
-        root = torch.linalg.cholesky_ex(covariance.add_(identity, alpha=NOISE**2))[0]
+        root = torch.linalg.cholesky_ex(
+            covariance.addcmul_(identity, contrast.square(), value=NOISE**2)
+        )[0]
         return colour.view_as(colours), torch.linalg.solve_triangular(root, identity, upper=False)
 
     def _outlined(self, fine: Tensor, coarse: Tensor, found: Tensor) -> Tensor:
@@ -99,6 +112,16 @@ def _quadratics(side: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor
     x, y, one = cell_points(side, device)
     ridge = F.pad(torch.eye(5, device=device) * BENDING, (1, 0, 1, 0))
     return torch.stack([one, x, y, x * x, y * y, x * y]), ridge, torch.eye(3, device=device)
+
+
+def _dominant(colours: Tensor, rim: Tensor, border: Tensor) -> tuple[Tensor, Tensor]:
+    """The `border`, less what differs if its outer `rim` is one colour; and (B, 1, 1) gains."""
+    outside = torch.where(rim > 0, 0, torch.nan)
+    median = (colours + outside).flatten(2).nanmedian(2).values
+    apart = (colours - median[..., None, None]).abs_().amax(1, keepdim=True)
+    usual = (apart + outside).flatten(2).nanmedian(2).values[..., None, None]
+    contrast = (apart.amax((2, 3))[..., None] / FULL_CONTRAST).clamp_(LEAST_GAIN, 1)
+    return border * ((apart <= 3 * EVEN) | (usual > EVEN)), contrast
 
 
 def _distance(residual: Tensor, whitening: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 
 MAX_IMAGES = 20_000  # every pair is correlated once, so that part of the time grows with the square
+EVEN = (0.6, 0.8)  # mean over largest size of the categories, where levelling starts and is full
 DOUBT = 0.02  # of the score; over this range a link fades out below the image's best prototype
 
 
@@ -88,12 +89,13 @@ class Propagation(Stage):
         links: the most neighbours of an image.
         temperature: the lead in score that makes one category e times as likely as another.
         levelling: the share of a category's mean score that is taken off its scores, since a
-            typical prototype attracts more images than an odd one.
+            typical prototype attracts more images than an odd one. It would hand a large
+            category's images to an absent one, so it applies only where all seem about as large.
         steps: rounds of averaging.
     """
 
     def __init__(
-        self, links: int = 7, temperature: float = 0.1, levelling: float = 0.75, steps: int = 20
+        self, links: int = 7, temperature: float = 0.1, levelling: float = 0.5, steps: int = 20
     ) -> None:
         super().__init__()
         if links < 1 or temperature < 0.02:
@@ -125,7 +127,7 @@ class Propagation(Stage):
 
     def _levelled(self, scores: Tensor, top: Tensor) -> Tensor:
         members = (scores / self.temperature).softmax(1) * (top > 0)
-        overall = top.sum() / (top > 0).sum().clamp(min=1)
-        # One imagined member of average score keeps an absent category from being raised.
-        typical = ((members * scores).sum(0) + overall) / (members.sum(0) + 1)
-        return scores - self.levelling * typical
+        sizes = members.sum(0).clamp(min=1e-6)
+        typical = (members * scores).sum(0) / sizes
+        even = ((sizes.mean() / sizes.max() - EVEN[0]) / (EVEN[1] - EVEN[0])).clamp(0, 1)
+        return scores - self.levelling * even * typical

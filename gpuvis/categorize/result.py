@@ -63,8 +63,9 @@ class Result:
 
     @cached_property
     def runners_up(self) -> list[str | None]:
-        """The second best category of each image."""
-        return self._named(1, 0)
+        """The next best after each label: the second category, or the first if that fell short."""
+        choices = zip(self.labels, self._named(0, 0), self._named(1, 0), strict=True)
+        return [first if label is None else second for label, first, second in choices]
 
     @property
     def score(self) -> Tensor:

@@ -11,8 +11,11 @@ from gpuvis.core.images import ImageBatch
 from gpuvis.core.table import Table
 from gpuvis.io.pixels import premultiplied
 
+OPAQUE = 0.97  # alpha that covers more of a picture, as with rounded corners, is no object's mask
+ICON = 48  # pixels; in so small a picture, a drawing's strokes are as fine as noise
 NOISE_BLOCK = 8  # pixels
 STRUCTURE = 5.0  # block means vary this many times more than they would in white noise
+DRAWN = 0.6  # share of pixels that equal their neighbour in a drawing; noise has at most half
 FLAT = 0.5 / 255  # a smaller deviation is no contrast
 
 
@@ -22,7 +25,7 @@ class Views(Table):
 
     Attributes:
         pixels: (B, 4, S, S) colours times alpha, and alpha. An image without a mask repeats its
-            border pixels to fill the square, and its alpha is 1.
+            border pixels to fill the square, and its alpha is about even.
         extent: (B, 2) half the image's width and height, in unit coordinates.
         masked: (B,) whether the image came with a mask.
         structured: (B,) False for a blank image and for noise.
@@ -44,7 +47,8 @@ def squared(batch: ImageBatch, side: int) -> Views:
     count, _, height, width = pixels.shape
     masked = torch.zeros(count, dtype=torch.bool, device=pixels.device)
     if batch.has_alpha:
-        masked = pixels[:, -1].amin((1, 2)) < 1
+        alpha = pixels[:, -1]
+        masked = alpha.mean((1, 2)) <= OPAQUE * alpha.amax((1, 2))
     structured = _structured(pixels)
     # Even margins keep the image in the middle of the square.
     top, left = (
@@ -81,4 +85,7 @@ def _structured(pixels: Tensor) -> Tensor:
     means = F.avg_pool2d(rows.mean(3), (1, block))
     variance = means.var((2, 3), correction=0).sum(1)
     noise = rows[:, :, :, 0].diff().square().mean((2, 3)).sum(1) / (2 * block**2)
+    if max(pixels.shape[-2:]) <= ICON:
+        drawn = (pixels.diff() == 0).all(1).float().mean((1, 2)) > DRAWN
+        noise = noise * ~drawn
     return variance > (STRUCTURE * noise).clamp(min=FLAT**2 / NOISE_BLOCK**2)

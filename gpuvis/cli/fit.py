@@ -13,7 +13,7 @@ from gpuvis.errors import GpuvisError
 if TYPE_CHECKING:
     from gpuvis.categorize import Categorizer
 
-LOOKALIKES_SHOWN = 10
+SHOWN = 10  # lines of each list
 
 
 def fit(
@@ -39,6 +39,10 @@ def fit(
         bool, Option("--size-counts", help="A larger or smaller object is another object.")
     ] = False,
     min_score: MinScore = None,
+    working_side: Annotated[
+        int | None,
+        Option(metavar="PIXELS", help="Reduce images to this, not 256: for small objects."),
+    ] = None,
     paper: Annotated[
         bool, Option("--paper", help="The paper's method as written, without verification.")
     ] = False,
@@ -49,9 +53,9 @@ def fit(
     settings: dict[str, Any] = {change: False for change, counts in counting.items() if counts}
     if min_score is not None:
         settings["min_score"] = min_score
-    if add_to and (paper or settings):
+    if add_to and (paper or settings or working_side):
         raise GpuvisError("--add-to keeps that model's settings; drop the others, or fit anew")
-    from gpuvis.categorize import Categorizer
+    from gpuvis.categorize import Categorizer, Framing
     from gpuvis.core import Images
     from gpuvis.core.device import checked_device
     from gpuvis.io.atomic import check_writable
@@ -68,6 +72,8 @@ def fit(
         model = load_categorizer(add_to, device)
         model.add(images)
     else:
+        if working_side is not None:
+            settings["framing"] = Framing(working_side=working_side)
         build = Categorizer.paper if paper else Categorizer
         model = build(**settings)
         model.to(checked_device(device)).fit(images)
@@ -78,13 +84,22 @@ def fit(
     )
     if passed_over := Search([prototypes], masks).passed_over:  # a label may have gone missing
         say(f"Passed over {counted(passed_over, 'file')} as not images")
+    _report_unmasked(model)
     _report_lookalikes(model)
+
+
+def _report_unmasked(model: "Categorizer") -> None:
+    names = [name for name, masked in zip(model.names, model.masked, strict=True) if not masked]
+    if names:
+        say(f"No mask for {counted(len(names), 'prototype')}, whose background will match too:")
+    for name in names[:SHOWN]:
+        say(f"  {name}")
 
 
 def _report_lookalikes(model: "Categorizer") -> None:
     pairs = model.lookalikes()
     if pairs:
         say(f"{counted(len(pairs), 'pair')} of prototypes can hardly be told apart:")
-    for pair in pairs[:LOOKALIKES_SHOWN]:
+    for pair in pairs[:SHOWN]:
         first, second = (f"{model.labels[i]} ({model.names[i]})" for i in (pair.first, pair.second))
         say(f"  {first} and {second}: score {pair.score:.2f}")

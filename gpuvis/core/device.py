@@ -1,7 +1,7 @@
 """What differs between CPU and CUDA: availability, chunk sizes, uploads and precision."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -76,23 +76,23 @@ def full_precision() -> Iterator[None]:
         convolutions.fp32_precision = before
 
 
-def without_autocast(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Shields a function from the caller's autocast and TF32 products, which change results."""
+def at_float32(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Shields a function from the caller's autocast, TF32 products and default dtype."""
 
     @wraps(function)
     def shielded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
-        for kind in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(kind):
-                with torch.autocast(kind, enabled=False):
-                    return shielded(*args, **kwargs)
-        products = torch.backends.cuda.matmul
-        if products.fp32_precision != "tf32":
+        with ExitStack() as undo:
+            for kind in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(kind):
+                    undo.enter_context(torch.autocast(kind, enabled=False))
+            products = torch.backends.cuda.matmul
+            if products.fp32_precision == "tf32":
+                products.fp32_precision = "ieee"
+                undo.callback(setattr, products, "fp32_precision", "tf32")
+            if (default := torch.get_default_dtype()) != torch.float32:
+                torch.set_default_dtype(torch.float32)
+                undo.callback(torch.set_default_dtype, default)
             return function(*args, **kwargs)
-        products.fp32_precision = "ieee"
-        try:
-            return function(*args, **kwargs)
-        finally:
-            products.fp32_precision = "tf32"
 
     return shielded
 

@@ -1,7 +1,7 @@
 """`Images`: every accepted form of input, as batches of equal size on a device."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -91,6 +91,8 @@ class Images:
     def __init__(self, images: ImagesLike, masks: MasksLike = None) -> None:
         mask_folder = Path(masks) if isinstance(masks, str | PathLike) else None
         self.folder = None
+        if isinstance(images, Mapping):
+            raise GpuvisError("images are a dict; pass a list of them, and labels as another list")
         if isinstance(images, Images):
             self.sources, self.folder = images.sources, images.folder
             masks = images.masks if masks is None else masks

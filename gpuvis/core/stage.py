@@ -1,7 +1,7 @@
 """`Stage`: a thin module that holds settings and fitted buffers, and saves itself."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from gpuvis.core.device import checked_device, without_autocast
+from gpuvis.core.device import at_float32, checked_device
 from gpuvis.errors import GpuvisError, NotFittedError
 from gpuvis.io.model_file import read_model, write_model
 
@@ -30,7 +30,7 @@ class Stage(nn.Module):
             Stage.builtin[cls.__name__] = cls
             for name, method in list(vars(cls).items()):
                 if inspect.isfunction(method) and not name.startswith("_"):
-                    setattr(cls, name, without_autocast(method))
+                    setattr(cls, name, at_float32(method))
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,6 +48,15 @@ class Stage(nn.Module):
             if isinstance(target, str | torch.device):
                 checked_device(target)
         return super().to(*args, **kwargs)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follows a move to another device, but not `half` or `double`: stages choose dtypes."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+
+        return super()._apply(moved, recurse)
 
     def register_fitted(self, *names: str) -> None:
         """Declares buffers that are empty until `fit` assigns them."""

@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import constant, full_precision, upload, without_autocast
+from gpuvis.core.device import at_float32, constant, full_precision, upload
 
 LANES = 16  # float32 values in the widest CPU vector
 SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
 TRUNCATE = 3.2  # kernel radius, in sigmas
 
 
-@without_autocast
+@at_float32
 def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
     """Blurs (..., H, W) float32 images by `sigma` pixels. The border pixels repeat outwards.
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import chunks, without_autocast
+from gpuvis.core.device import at_float32, chunks
 from gpuvis.core.ragged import Ragged
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -46,7 +46,7 @@ class Matches(Table):
         return plot_matches(self, first_image, second_image)
 
 
-@without_autocast
+@at_float32
 @torch.no_grad()
 def match_descriptors(
     first: Features | PointsLike,

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import chunks, upload, without_autocast
+from gpuvis.core.device import at_float32, chunks, upload
 from gpuvis.core.memory import recycled_empty
 from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
@@ -106,7 +106,7 @@ class Pyramid:
         return torch.cat([axes * scale, origin.addcmul(xy[..., None], scale), first, last], -1)
 
 
-@without_autocast
+@at_float32
 def _sample(atlas: Tensor, frames: Tensor, size: int) -> Tensor:
     """The (B, N, size, size) patches of (B, N, 2, 5) frames."""
     count, slots = frames.shape[:2]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import without_autocast
+from gpuvis.core.device import at_float32
 from gpuvis.core.images import Images, ImagesLike, MasksLike
 from gpuvis.core.ragged import Ragged, Rows, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
@@ -160,7 +160,7 @@ class SIFT(Stage):
             # Copies, since tensors from inference mode cannot be changed or trained on.
             yield batch, Ragged(found.map(torch.clone), owner.clone(), len(batch))
 
-    @without_autocast  # a stream runs after the call that made it has returned
+    @at_float32  # a stream runs after the call that made it has returned
     @torch.inference_mode()
     def _features(self, batch: Canvases, locate: Locator) -> tuple[Features, Tensor]:
         pyramid = self.scale_space(batch.grey)

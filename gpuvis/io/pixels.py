@@ -29,7 +29,8 @@ def checked_pixels(pixels: Tensor) -> Tensor:
     low, high = torch.stack(values.aminmax()).tolist()
     if not pixels.is_floating_point():
         span = torch.iinfo(pixels.dtype)
-        if span.bits > 16 and high - low < 2**16:
+        blank_below = 2**16 if span.bits > 16 else 2**8 if pixels.dtype == torch.int16 else 0
+        if high - low < blank_below:
             raise ImageError(
                 f"{span.bits}-bit integer pixels in {low:g}..{high:g} would look blank; "
                 "convert them to uint8, uint16 or floats in 0..1"

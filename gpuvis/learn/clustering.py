@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import chunks, without_autocast
+from gpuvis.core.device import at_float32, chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -54,7 +54,7 @@ class Clustering(Table):
     inertia: Tensor
 
 
-@without_autocast
+@at_float32
 def nearest(points: Tensor, centers: Tensor) -> Tensor:
     """The (B, N) nearest of (B, K, D) centres to each of (B, N, D) points, in bounded memory."""
     return torch.cat([labels for _, labels in _nearest_in_chunks(points, centers)], 1)
@@ -202,7 +202,7 @@ def _refilled(centers: Tensor, empty: Tensor, points: Tensor, distances: Tensor)
     return torch.where((empty & (distance > 0))[..., None], take_rows(points, farthest), centers)
 
 
-@without_autocast
+@at_float32
 def kmeans(
     points: Tensor,
     count: int,

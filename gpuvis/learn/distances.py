@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import without_autocast
+from gpuvis.core.device import at_float32
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import as_real
 
@@ -50,7 +50,7 @@ def comparable(blocks: Tensor, metric: Metric, channels: int = 1) -> Tensor:
     return centered(blocks, channels) if metric == "zssd" else normalized(blocks, channels)
 
 
-@without_autocast
+@at_float32
 def ssd(windows: Tensor, templates: Tensor) -> Tensor:
     """Sum of squared differences.
 
@@ -76,7 +76,7 @@ def zero_mean_ssd(windows: Tensor, templates: Tensor, channels: int = 1) -> Tens
     return ssd(centered(windows, channels), centered(templates, channels))
 
 
-@without_autocast
+@at_float32
 def correlation(windows: Tensor, templates: Tensor, channels: int = 1) -> Tensor:
     """The correlation coefficient, which ignores brightness and contrast. Shapes are as in `ssd`.
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpuvis.core.device import chunk_size, chunks, without_autocast
+from gpuvis.core.device import at_float32, chunk_size, chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -166,7 +166,7 @@ def axes_of_moments(sums: Moments, count: int, dtype: torch.dtype) -> PrincipalA
     return PrincipalAxes(sums.mean, signed, variance[:, :count], spread.sum(1))
 
 
-@without_autocast
+@at_float32
 def pca(points: Tensor, count: int, weights: Tensor | None = None) -> PrincipalAxes:
     """The first min(count, D) principal axes of each problem.
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gpuvis as gv
-from gpuvis.categorize import BlockVerifier, RotationSearch
+from gpuvis.categorize import BlockVerifier, Framing, RotationSearch
 
 BLANK = np.zeros((64, 64, 3), np.uint8)
 
@@ -14,6 +14,8 @@ BLANK = np.zeros((64, 64, 3), np.uint8)
     ("call", "message"),
     [
         (lambda m, x: m.fit([], []), "no prototypes"),
+        (lambda m, x: m.fit({"a": x}), "dict"),
+        (lambda m, x: Framing(radius=0), "radius"),
         (lambda m, x: m.fit([x]), "no labels"),
         (lambda m, x: m.fit([x, x], ["a"]), "1 labels for 2"),
         (lambda m, x: m.fit([x], [""]), "label is empty"),

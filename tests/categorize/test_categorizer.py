@@ -8,6 +8,7 @@ import torch
 from categorize.pictures import LETTER, clutter, cut, moved, over, polygon, surface
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFilter
 from skimage import data as photographs
 
 import gpuvis as gv
@@ -95,6 +96,48 @@ def test_no_evidence_gets_no_label(model):
     result = model(empty)
     assert result.labels == [None] * len(empty) == result.runners_up
     assert not result.scores.any() and not model.has_evidence(empty).any()
+
+
+def test_smooth_noise_gets_no_label(model):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (256, 256), np.uint8))
+    assert model(noise.filter(ImageFilter.GaussianBlur(1.5))).labels == [None]
+
+
+def with_alpha(picture, draw):
+    alpha = Image.new("L", picture.shape[1::-1], 0)
+    draw(ImageDraw.Draw(alpha))
+    return np.dstack([over(picture, surface()), alpha])
+
+
+def cropped(picture):
+    return np.array(Image.fromarray(picture).crop(Image.fromarray(picture[..., 3]).getbbox()))
+
+
+def wood():
+    grain = np.random.default_rng(0).normal(1, 0.2, (64, 1, 1)).repeat(4, 0)
+    return np.array([90, 60, 35]) * grain * np.ones((1, 256, 1))
+
+
+AS_PEOPLE_SAVE_THEM = {
+    "round corners": lambda p: with_alpha(
+        p, lambda d: d.rounded_rectangle((0, 0, 255, 255), 20, 255)
+    ),
+    "even alpha": lambda p: with_alpha(p, lambda d: d.rectangle((0, 0, 255, 255), 200)),
+    "12 bits in 16": lambda p: over(p, surface()).astype(np.uint16) * 16,
+    "faint": lambda p: (225 + over(p, 255) * (30 / 255)).astype(np.uint8),
+    "cropped tightly": lambda p: over(cropped(p), np.array([20, 60, 200])),
+    "on wood": lambda p: over(p, wood()),
+    "an icon": lambda p: np.array(Image.fromarray(cropped(p)).reduce(6)),
+}
+
+
+@pytest.mark.parametrize("form", AS_PEOPLE_SAVE_THEM)
+def test_ordinary_pictures_serve_as_images_and_as_prototypes(model, known, form, device):
+    pictures = [AS_PEOPLE_SAVE_THEM[form](picture) for picture in known[0]]
+    assert model(pictures).labels == known[1]
+    other = gv.Categorizer().to(device).fit(pictures, known[1])
+    assert all(other.masked)
+    assert other([moved(picture, 100) for picture in known[0]]).labels == known[1]
 
 
 def test_min_score_rejects_a_category_that_the_model_lacks(known, asked, device):

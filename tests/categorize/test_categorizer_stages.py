@@ -151,7 +151,7 @@ def test_colour_histogram_ignores_what_is_masked_out(device):
     red, blue, grey = torch.tensor([[0.8, 0.1, 0.1], [0.1, 0.1, 0.8], [0.5] * 3], device=device)
     both = torch.stack([red, blue], 1)
     first = torch.tensor([1.0, 0.0], device=device)
-    assert stage(both, first).square().sum() == pytest.approx(1)
+    assert stage(both, first).square().sum().item() == pytest.approx(1)
     torch.testing.assert_close(stage(both, first), stage(red[:, None], first[:1]))
     assert stage(both, first) @ stage(both, 1 - first) == 0
     assert not stage(grey[:, None], first[:1]).any()
@@ -181,3 +181,10 @@ def test_propagate_leaves_a_blank_and_a_lone_image_as_they_are(model, asked):
     images = [*asked[0][:6], np.zeros((50, 50), np.uint8)]
     assert model.propagate(images).labels == [*asked[1][:6], None]
     assert torch.equal(model.propagate(images[0]).scores, model(images[0]).scores)
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_propagation_does_not_hand_a_large_category_to_an_absent_lookalike(device, others):
+    scores = torch.tensor([[0.8, 0.72, 0.2]] * 9 + [[0.2, 0.2, 0.55]] * others, device=device)
+    spread = Propagation()(scores, cliques([9, others], 0.8, 0.2, device))
+    assert spread.argmax(1).tolist() == [0] * 9 + [2] * others

@@ -15,7 +15,7 @@ def test_result_ranks_and_converts():
     labels = ["c", "b", "a"]
     counts = torch.zeros(3, 3, 5)
     result = gv.Result(scores, scores.flip(1), counts, labels[::-1], labels, ["x", "y", "z"], 0.5)
-    assert result.labels == ["b", None, None] and result.runners_up == ["c", "b", None]
+    assert result.labels == ["b", None, None] and result.runners_up == ["c", "a", None]
     assert result.margin.tolist() == pytest.approx([0.1, 0.3, 0])
     assert result.numpy()["prototype"][:2].tolist() == [1, 2]
     table = pd.DataFrame(result.records())
