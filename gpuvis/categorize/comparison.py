@@ -1,15 +1,16 @@
 """Scoring images against all prototypes, by whichever routes their masks allow.
 
-| route  | image                      | prototype     | what is verified                     |
-| ------ | -------------------------- | ------------- | ------------------------------------ |
-| OBJECT | masked                     | masked        | the image's object, by the prototype |
-| WHOLE  | no mask, or a doubted one  | came unmasked | the whole image, by its whole picture |
-| WHOLE  | masked                     | has no mask   | the same                             |
-| SOUGHT | no mask, or a doubted one  | any           | the prototype, anywhere in the image |
+| route  | image                     | prototype      | what is verified                      |
+| ------ | ------------------------- | -------------- | ------------------------------------- |
+| OBJECT | masked                    | masked         | the image's object, by the prototype  |
+| WHOLE  | any                       | no mask        | the whole image, by the whole picture |
+| WHOLE  | no mask, or a doubted one | automatic mask | the same                              |
+| SOUGHT | no mask, or a doubted one | any            | the prototype, anywhere in the image  |
 
 A pair gets the best score of its routes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -32,8 +33,8 @@ CONVINCING = 0.39  # an object's score that proves its automatic mask right
 # Unrelated pictures score less on these routes than unrelated objects do. These lifts, which
 # leave a perfect score at 1, bring all routes to one scale.
 WHOLE_LIFT = 0.2
-SOUGHT_LIFT = 0.3
-BY_CHANCE = 0.37  # the best score on these routes of a picture that shows only texture
+SOUGHT_LIFT = 0.28
+BY_CHANCE = 0.36  # the best score on these routes of a picture that shows only texture
 
 
 class Route(IntEnum):
@@ -90,25 +91,27 @@ class Comparison(Table):
         )
 
 
+Comparer = Callable[[Parts, Frames, Prototypes, Tensor], Comparison]
+
+
 def compare(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
     """Compares the frames with the prototypes that are `among` the (P,) chosen."""
     result = _blank(parts, len(frames), prototypes)
-    any_masked, any_whole = torch.stack(
-        [prototypes.masked.any(), ~prototypes.masked.all()]
-    ).tolist()
-    if any_masked and len(rows := (frames.evidence & frames.masked).nonzero()[:, 0]):
-        result = result.improved(rows, _objects(parts, frames.take(rows), prototypes, among))
+    masked = prototypes.masked & among
+    unmasked = ~prototypes.masked & among
+    came_bare = torch.zeros_like(among).index_fill_(0, prototypes.bare.long(), True)
 
+    def improved(route: Comparer, images: Tensor, eligible: Tensor) -> Comparison:
+        rows = (images & frames.evidence & eligible.any()).nonzero()[:, 0]
+        if not len(rows):
+            return result
+        return result.improved(rows, route(parts, frames.take(rows), prototypes, eligible))
+
+    result = improved(_objects, frames.masked, masked)
+    result = improved(_wholes, frames.evidence, unmasked)
     doubtful = ~frames.masked | doubted(frames, result)
-    if not len(rows := (frames.evidence & (doubtful | any_whole)).nonzero()[:, 0]):
-        return result
-    frames, doubtful = frames.take(rows), doubtful[rows]
-    if len(prototypes.bare):
-        eligible = among & (doubtful[:, None] | ~prototypes.masked)
-        result = result.improved(rows, _wholes(parts, frames, prototypes, eligible))
-    if len(some := doubtful.nonzero()[:, 0]):
-        result = result.improved(rows[some], _sought(parts, frames.take(some), prototypes, among))
-    return result
+    result = improved(_wholes, doubtful, masked & came_bare)
+    return improved(_sought, doubtful, among)
 
 
 def doubted(frames: Frames, result: Comparison) -> Tensor:
@@ -126,7 +129,7 @@ def without_chance(result: Comparison) -> Comparison:
 def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
     images = parts.describe_canvases(frames)
     guesses = parts.occlusion(smoothed(frames.canvas[:, 3], images.features.shape[-1], 0.75))
-    gallery, eligible = prototypes.objects.rows, (among & prototypes.masked).expand(len(frames), -1)
+    gallery, eligible = prototypes.objects.rows, among.expand(len(frames), -1)
     rough, candidates = search_aligned(
         parts, images, guesses, gallery, eligible, parts.verified_among(len(gallery))
     )
@@ -142,10 +145,11 @@ def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor
     return _outcome(Route.OBJECT, rough, candidates, scores, counts)
 
 
-def _wholes(parts: Parts, frames: Frames, prototypes: Prototypes, eligible: Tensor) -> Comparison:
+def _wholes(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
     scenes, gallery, bare = parts.describe_scenes(frames), prototypes.wholes.rows, prototypes.bare
     guesses, count = nothing_hidden(len(scenes), bare.device), parts.verified_among(len(bare))
-    rough, candidates = search_aligned(parts, scenes, guesses, gallery, eligible[:, bare], count)
+    eligible = among[bare].expand(len(frames), -1)
+    rough, candidates = search_aligned(parts, scenes, guesses, gallery, eligible, count)
     scores = verify_aligned(parts, scenes, gallery, candidates)
     upright = parts.scene_search.kept(*turn_of(candidates.pose))
     scores = lifted(scores, WHOLE_LIFT) * upright * (scores > 0)
@@ -181,7 +185,7 @@ def _traced(
         return counts, None
     each = found.pose.shape[1] // parts.verified_among(len(prototypes))
     first = found.map(lambda column: column[:, : parts.traced * each : each])
-    tally, pose, real = parts.proposed(grey, first.prototype, turn_of(first.pose)[1])
+    tally, pose, real = parts.proposed(grey, first.prototype, determinant(first.pose) < 0)
     tally = tally.int().where(first.weight[..., None] > 0, -1)
     counts.scatter_(1, first.prototype[..., None].expand_as(tally), tally)
     owners = first.map(lambda column: column.repeat_interleave(parts.poses.count, 1))

@@ -12,13 +12,13 @@ from gpuvis.categorize.aligned import aligned_maps
 from gpuvis.categorize.candidates import Candidates
 from gpuvis.categorize.comparison import Comparison, Route
 from gpuvis.categorize.framing import Frames, intensity, straight
-from gpuvis.categorize.geometry import composed, from_pixels, turn_of
+from gpuvis.categorize.geometry import composed, from_pixels
 from gpuvis.categorize.parts import Parts
 from gpuvis.categorize.prototypes import Prototypes
 from gpuvis.categorize.sought import sought_maps
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
-from gpuvis.features.geometry import inverted
+from gpuvis.features.geometry import determinant, inverted
 from gpuvis.hierarchy import Trace
 from gpuvis.io.atomic import replacing
 from gpuvis.io.decode import Picture
@@ -130,7 +130,7 @@ def explained(
         pose = composed(inverted(to_unit), composed(unit_pose[0], to_unit))
         blocks = _blocks(parts, prototypes, canvas, masked, to_original, best)
     if parts.hierarchy is not None and (score > 0 or (decided_by_hierarchy and frames.evidence)):
-        grey, mirrored = intensity(canvas, masked), turn_of(best.pose)[1][:, None]
+        grey, mirrored = intensity(canvas, masked), determinant(best.pose)[:, None] < 0
         if decided_by_hierarchy:  # then the counts that are drawn must be those that decided
             trace = parts.hierarchy(grey, best.prototype[:, None], mirrored).pair(0)
         else:

@@ -63,7 +63,7 @@ class SurfaceMask(Stage):
         rim = picture * ~inside(extent - 2 / side, side)[:, None]
         sample, contrast = _dominant(small, rim, border)
         colour, whitening = self._surface(small, sample, contrast)
-        for area in (border, border, picture):  # each round leaves out what stood out before
+        for area in (border, picture):  # each round leaves out what stood out before
             stands_out = _dilated(_distance(small - colour, whitening)) >= self.threshold
             colour, whitening = self._surface(small, area * ~stands_out, contrast)
         distance = _distance(small - colour, whitening) * picture

@@ -101,6 +101,8 @@ class Parts:
 
     def weights(self, candidates: Candidates, size: Tensor, gallery: Described) -> Tensor:
         """(B, N) the candidates' weights, lowered where size counts; (B,) is `Described.size`."""
+        if self.invariance.size:
+            return candidates.weight
         found = size[:, None] * determinant(candidates.pose).abs().sqrt()
         ratio = found / gallery.size[candidates.prototype]
         return candidates.weight * self.invariance.size_factor(ratio)
