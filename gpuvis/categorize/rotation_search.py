@@ -84,7 +84,9 @@ class RotationSearch(Stage):
     ) -> Tensor:
         """(B, P) correlation of (B, F, D, 2) and (P, F, D, 2) spectra, at the best turn."""
         turns = self.turns // 2
-        correlations = self._turned(images[None], spectra[None], self._signs(orders), turns)[0]
+        correlations = self._turned(images[None], spectra[None], _signs(orders, self.rings), turns)[
+            0
+        ]
         allowed = allowed_turns(invariance, turns, self.device)
         return correlations.mul_(allowed[:, None]).amax(1)
 
@@ -100,7 +102,7 @@ class RotationSearch(Stage):
             orders: (C,) of the features.
             invariance: turns that it does not allow get 0.
         """
-        cross = self._turned(rings.spectra, spectra, self._signs(orders), self.turns)
+        cross = self._turned(rings.spectra, spectra, _signs(orders, self.rings), self.turns)
         visible = self._turned(rings.seen, energy, 1.0, self.turns).clamp_(min=LEAST_VISIBLE)
         allowed = allowed_turns(invariance, self.turns, self.device)
         return cross.mul_(visible.rsqrt_()).mul_(allowed[:, None])
@@ -122,9 +124,11 @@ class RotationSearch(Stage):
         inverse = _waves(turns, self.frequencies, self.device)[1]
         return torch.einsum("tfp,bmfhkp->bhmtk", inverse, parts).flatten(2, 3)
 
-    def _signs(self, orders: Tensor) -> Tensor:
-        """(D,) what a mirror does to each entry of a spectrum."""
-        return (1 - 2 * (orders < 0))[:, None].expand(-1, self.rings).flatten()
+
+@constant
+def _signs(orders: Tensor, rings: int) -> Tensor:
+    """(D,) what a mirror does to each entry of a spectrum."""
+    return (1 - 2 * (orders < 0)).repeat_interleave(rings)
 
 
 @constant

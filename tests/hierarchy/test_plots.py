@@ -63,4 +63,4 @@ def test_an_explanation_shows_label_mask_and_pose(model):
 def test_a_blank_image_is_explained(model):
     shown = texts(model.explain(np.zeros((50, 80), np.uint8)).plot())
     assert "No label: nothing in the image matches a prototype" in shown
-    assert "H1: no matches" in shown
+    assert not any(text.startswith("H1") for text in shown)
