@@ -20,6 +20,7 @@ from torch import Tensor
 from gpuvis.categorize.aligned import search_aligned, verify_aligned
 from gpuvis.categorize.calibration import calibrated, lifted
 from gpuvis.categorize.candidates import Candidates, picked
+from gpuvis.categorize.describing import describe_canvases, describe_scenes, features_of
 from gpuvis.categorize.framing import Frames, intensity
 from gpuvis.categorize.geometry import smoothed, turn_of
 from gpuvis.categorize.occlusion import nothing_hidden
@@ -127,7 +128,7 @@ def without_chance(result: Comparison) -> Comparison:
 
 
 def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
-    images = parts.describe_canvases(frames)
+    images = describe_canvases(parts, frames)
     guesses = parts.occlusion(smoothed(frames.canvas[:, 3], images.features.shape[-1], 0.75))
     gallery, eligible = prototypes.objects.rows, among.expand(len(frames), -1)
     rough, candidates = search_aligned(
@@ -146,7 +147,7 @@ def _objects(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor
 
 
 def _wholes(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
-    scenes, gallery, bare = parts.describe_scenes(frames), prototypes.wholes.rows, prototypes.bare
+    scenes, gallery, bare = describe_scenes(parts, frames), prototypes.wholes.rows, prototypes.bare
     guesses, count = nothing_hidden(len(scenes), bare.device), parts.verified_among(len(bare))
     eligible = among[bare].expand(len(frames), -1)
     rough, candidates = search_aligned(parts, scenes, guesses, gallery, eligible, count)
@@ -161,7 +162,7 @@ def _wholes(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor)
 
 def _sought(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor) -> Comparison:
     unmasked = torch.zeros_like(frames.masked)
-    scenes = parts.features_of(frames.scene, unmasked)
+    scenes = features_of(parts, frames.scene, unmasked)
     gallery, eligible = prototypes.objects.rows, among.expand(len(frames), -1)
     rough, candidates = search_scenes(parts, scenes, gallery, prototypes.chance[:, 0], eligible)
     counts, more = _traced(parts, intensity(frames.scene, unmasked), candidates, prototypes)

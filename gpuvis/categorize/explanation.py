@@ -11,6 +11,7 @@ from torch import Tensor
 from gpuvis.categorize.aligned import aligned_maps
 from gpuvis.categorize.candidates import Candidates
 from gpuvis.categorize.comparison import Comparison, Route
+from gpuvis.categorize.describing import describe, features_of
 from gpuvis.categorize.framing import Frames, intensity, straight
 from gpuvis.categorize.geometry import composed, from_pixels
 from gpuvis.categorize.parts import Parts
@@ -159,14 +160,14 @@ def _blocks(
     to_original: Tensor,
     best: Comparison,
 ) -> Blocks:
-    image = parts.describe(canvas, masked, to_original)
+    image = describe(parts, canvas, masked, to_original)
     gallery, row, pose = prototypes.objects.rows, best.prototype[:, None], best.pose[:, None]
     to_canvas = inverted(from_pixels(canvas.shape[-1], canvas.device))
     if best.route == Route.WHOLE:
         gallery, row = prototypes.wholes.rows, torch.searchsorted(prototypes.bare, row)
     if best.route == Route.SOUGHT:  # the blocks are the prototype's
         maps, to_canvas = (
-            sought_maps(parts, parts.features_of(canvas, masked), gallery, row, pose),
+            sought_maps(parts, features_of(parts, canvas, masked), gallery, row, pose),
             composed(to_canvas, best.pose[0]),
         )
     else:

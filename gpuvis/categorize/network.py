@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gpuvis.categorize.aligned import search_aligned, verify_aligned
 from gpuvis.categorize.calibration import calibrated
+from gpuvis.categorize.describing import describe_canvases
 from gpuvis.categorize.framing import Frames
 from gpuvis.categorize.gallery import Described
 from gpuvis.categorize.occlusion import nothing_hidden
@@ -64,7 +65,7 @@ class Collection:
 
     def kept(self, parts: Parts, frames: Frames) -> Frames:
         """Takes note of the frames, and returns them."""
-        described = parts.describe_canvases(frames)
+        described = describe_canvases(parts, frames)
         self._described.append(replace(described, features=described.features.half()))
         # Objects link to objects, pictures to pictures, and an image with no evidence to none.
         self._kinds.append(frames.masked.long().where(frames.evidence, 2 + frames.index))

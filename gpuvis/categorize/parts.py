@@ -4,17 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from gpuvis.categorize.candidates import Candidates
-from gpuvis.categorize.colour import CELLS, ColourHistogram
+from gpuvis.categorize.colour import ColourHistogram
 from gpuvis.categorize.feature_map import orders_of
-from gpuvis.categorize.framing import Frames, outlined
 from gpuvis.categorize.gallery import Described
-from gpuvis.categorize.geometry import cell_points, composed, from_pixels, smoothed, turn_of, warped
+from gpuvis.categorize.geometry import composed, from_pixels, turn_of
 from gpuvis.categorize.invariance import Invariance
-from gpuvis.categorize.occlusion import Occlusion, nothing_hidden
+from gpuvis.categorize.occlusion import Occlusion
 from gpuvis.categorize.rotation_search import RotationSearch
 from gpuvis.categorize.scene_search import SceneSearch
 from gpuvis.categorize.verification import BlockVerifier
@@ -22,10 +20,6 @@ from gpuvis.core.device import chunks
 from gpuvis.features.geometry import determinant, inverted
 from gpuvis.hierarchy import Hierarchy, Poses
 
-BYTES_PER_CANVAS_PIXEL = 120  # while its features are computed
-SUBJECT = 0.8  # in unit coordinates, how far from a picture's middle its subject tends to lie
-TEXTURE = 0.6  # weight in a whole picture of the features without a direction
-SURROUNDINGS = 6.0  # pixels around a mask that belong to the picture's subject
 FEW = 8  # prototypes for which `verified` is the number verified
 
 
@@ -64,41 +58,6 @@ class Parts:
         """How many of these prototypes are verified for an image: it grows with the cube root."""
         return min(prototypes, math.ceil(self.verified * max(1, prototypes / FEW) ** (1 / 3)))
 
-    def describe_canvases(self, frames: Frames) -> Described:
-        """Describes the frames' objects, or their pictures where they have no mask."""
-        to_original = composed(frames.to_original, frames.to_scene)
-        return self.describe(frames.canvas, frames.masked, to_original)
-
-    def describe_scenes(self, frames: Frames) -> Described:
-        """Describes the frames' whole pictures, without the plain surface around an object."""
-        side = frames.scene.shape[-1]
-        mask = warped(frames.canvas[:, 3:], inverted(frames.to_scene)[:, None], side)[:, :, 0]
-        near = smoothed(mask, side, SURROUNDINGS).mul_(8).clamp_(max=1)
-        scene = torch.cat([frames.scene[:, :3], frames.scene[:, 3:] * near], 1)
-        return self.describe(scene, torch.zeros_like(frames.masked), frames.to_original)
-
-    def describe(self, canvas: Tensor, masked: Tensor, to_original: Tensor) -> Described:
-        """Describes (B, 4, S, S) canvases, of which the (B,) `masked` show cut-out objects."""
-        size = determinant(to_original).abs().sqrt()
-        parts = self.chunks(len(canvas), BYTES_PER_CANVAS_PIXEL * canvas.shape[-1] ** 2)
-        return Described.cat([self._describe(canvas[at], masked[at], size[at]) for at in parts])
-
-    def features_of(self, canvas: Tensor, masked: Tensor) -> Tensor:
-        """(B, C, s, s) features of canvases; a whole picture has none on its padding."""
-        features = self.features(outlined(canvas, masked))
-        shown = smoothed(canvas[:, 3:], features.shape[-1], 0.75)
-        return features * shown.where(~masked[:, None, None, None], 1)
-
-    def _describe(self, canvas: Tensor, masked: Tensor, size: Tensor) -> Described:
-        features, cut_out = self.features_of(canvas, masked), masked[:, None, None, None]
-        orders = orders_of(self.features, features)
-        features *= _subject_weights(orders, features.shape[-1]).where(~cut_out, 1)
-        rings = self.rotation_search(features, orders, nothing_hidden(len(canvas), canvas.device))
-        small = smoothed(canvas, CELLS, 0.625)
-        colours = small[:, :3] / small[:, 3:].clamp(min=0.05).where(cut_out, 1)
-        histogram = self.colour(colours.flatten(2), small[:, 3].flatten(1))
-        return Described(features, rings.spectra[:, 0], rings.energy, histogram, size)
-
     def weights(self, candidates: Candidates, size: Tensor, gallery: Described) -> Tensor:
         """(B, N) the candidates' weights, lowered where size counts; (B,) is `Described.size`."""
         if self.invariance.size:
@@ -123,11 +82,3 @@ class Parts:
         area = determinant(poses).abs()
         real = (votes > 0) & (area > 1 / 16) & (area < 16) & self.invariance.allows(*turn_of(poses))
         return matches.counts, poses.where(real[..., None, None], to_unit), real
-
-
-def _subject_weights(orders: Tensor, side: int) -> Tensor:
-    """(C, side, side) weights that play down a picture's background: its rim and its texture."""
-    distance = cell_points(side, orders.device)[:2].square().sum(0).view(side, side)
-    return (distance / (-2 * SUBJECT**2)).exp() * torch.where(orders == 0, TEXTURE, 1)[
-        :, None, None
-    ]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuvis.categorize.describing import describe_canvases, describe_scenes
 from gpuvis.categorize.framing import Frames, straight
 from gpuvis.categorize.gallery import Gallery
 from gpuvis.categorize.parts import Parts
@@ -44,12 +45,12 @@ class Prototypes(Stage):
 
     def add(self, parts: Parts, frames: Frames, labels: list[str], names: list[str]) -> None:
         """Appends one prototype for each frame."""
-        objects = parts.describe_canvases(frames)
+        objects = describe_canvases(parts, frames)
         self.objects.add(objects)
         bare = (frames.guessed | ~frames.masked).nonzero()[:, 0]
         if len(bare):
             whole = frames.take(bare)
-            self.wholes.add(parts.describe_scenes(whole))
+            self.wholes.add(describe_scenes(parts, whole))
             self.append(bare=bare + len(self), scene=quantized(whole.scene))
         self.append(
             canvas=quantized(frames.canvas),

@@ -69,9 +69,8 @@ class RotationSearch(Stage):
         samples = F.grid_sample(coarse, points.mT, align_corners=False).mul_(seen[:, None])
         shape = (self.spokes, self.rings)
         samples = samples.unflatten(3, shape).mul_(radii.sqrt())  # each by the area it stands for
-        rings = torch.einsum(
-            "adc,bchar->bhadr", _along_spokes(orders, angles), samples
-        ).contiguous()
+        along_spokes = _along_spokes(orders, angles)
+        rings = torch.einsum("adc,bchar->bhadr", along_spokes, samples).contiguous()
         rings /= rings.flatten(2).norm(dim=2).clamp(min=1e-6)[..., None, None, None]
         return Rings(
             self._spectra(rings.flatten(3)),
@@ -83,12 +82,9 @@ class RotationSearch(Stage):
         self, images: Tensor, spectra: Tensor, orders: Tensor, invariance: Invariance
     ) -> Tensor:
         """(B, P) correlation of (B, F, D, 2) and (P, F, D, 2) spectra, at the best turn."""
-        turns = self.turns // 2
-        correlations = self._turned(images[None], spectra[None], _signs(orders, self.rings), turns)[
-            0
-        ]
-        allowed = allowed_turns(invariance, turns, self.device)
-        return correlations.mul_(allowed[:, None]).amax(1)
+        turns, signs = self.turns // 2, _signs(orders, self.rings)
+        correlations = self._turned(images[None], spectra[None], signs, turns)[0]
+        return correlations.mul_(allowed_turns(invariance, turns, self.device)[:, None]).amax(1)
 
     def correlations(
         self, rings: Rings, spectra: Tensor, energy: Tensor, orders: Tensor, invariance: Invariance

@@ -67,9 +67,8 @@ class SceneSearch(Stage):
         """(N, T, C, cells^2) coarse (N, C, s, s) prototypes under (T,) turns."""
         poses = inverted(similarity(angle.new_ones(1), angle, mirrored, angle.new_zeros(2)))
         coarse = smoothed(features, 2 * self.cells, 2 * BLUR)
-        return sampled(coarse, orders, poses.expand(len(features), -1, -1, -1), self.cells).flatten(
-            3
-        )
+        each = poses.expand(len(features), -1, -1, -1)
+        return sampled(coarse, orders, each, self.cells).flatten(3)
 
     def correlations(self, windows: Tensor, energy: Tensor, templates: Tensor) -> Tensor:
         """(B, M, L) for `windows`' first two results and (B or 1, M, C, cells^2) templates."""

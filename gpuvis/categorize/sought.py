@@ -13,7 +13,7 @@ from gpuvis.categorize.occlusion import nothing_hidden
 from gpuvis.categorize.parts import Parts
 
 POSES = 2  # verified for each prototype
-SHORTLIST = 2  # prototypes that are searched at every turn, for each one that is verified
+SPARE = 6  # prototypes that are searched at every turn, at most, beyond those that are verified
 CLUTTER_PICTURES = 10  # on which a prototype's score by chance is measured
 COLOUR_CELLS = 12  # per side, on which a scene's colours under the prototype are counted
 BYTES_PER_TEMPLATE = 2**15  # its correlations with the windows of one picture
@@ -26,16 +26,12 @@ def search_scenes(
     count = parts.verified_among(len(gallery))
     rough = scenes.new_zeros(eligible.shape)
     listed = torch.arange(len(gallery), device=chance.device).expand(len(scenes), -1)
-    if len(gallery) > SHORTLIST * count:
+    length = count + min(count, SPARE)
+    if len(gallery) > length:
         upright = _upright_peaks(parts, scenes, gallery, stride=2)[0]
         rough = _above(upright, chance).clamp_(min=1e-6) * eligible
-        listed = best_of(rough, SHORTLIST * count)[1]
-    turns = 2 * parts.scene_search.turns * listed.shape[1]
-    peaks = [
-        _turned_peaks(parts, scenes[at], gallery, listed[at])
-        for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * turns)
-    ]
-    value, pose = (torch.cat(column) for column in zip(*peaks, strict=True))
+        listed = best_of(rough, length)[1]
+    value, pose = _turned_peaks(parts, scenes, gallery, listed)
     refined = _above(value[..., 0], chance[listed]).clamp_(min=1e-6) * picked(eligible, listed)
     _, best = best_of(refined, count)
     prototype = picked(listed, best)[..., None].expand(-1, -1, POSES).flatten(1)
@@ -62,13 +58,16 @@ def _turned_peaks(
     """The (B, K, POSES) correlations and (B, K, POSES, 2, 3) poses of (B, K) prototypes."""
     search = parts.scene_search
     angle, mirrored = even_turns(search.turns, listed.device)
-    shared = listed.shape[1] == len(gallery)  # then every image has the same templates
-    features = gallery.features if shared else gallery.features[listed.flatten()]
-    templates = search.templates(features.float(), parts.orders(gallery), angle, mirrored)
-    templates = templates.unflatten(0, (-1, listed.shape[1])).flatten(1, 2)
-    windows, energy, places = search.windows(scenes)
-    value, where = search.correlations(windows, energy, templates).max(2)
-    value, where = (x.unflatten(1, (listed.shape[1], -1)) for x in (value, where))
+    used, rows = listed.unique(return_inverse=True)
+    features = gallery.features[used].float()
+    templates = search.templates(features, parts.orders(gallery), angle, mirrored)
+    shared = listed.shape[1] == len(gallery)  # then every image has them all, in this order
+    peaks = []
+    for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * len(angle) * listed.shape[1]):
+        windows, energy, places = search.windows(scenes[at])
+        own = templates[None] if shared else templates[rows[at]]
+        peaks.append(search.correlations(windows, energy, own.flatten(1, 2)).max(2))
+    value, where = (torch.cat(x).view(*listed.shape, -1) for x in zip(*peaks, strict=True))
     value = value * parts.invariance.allows(angle, mirrored) * search.kept(angle, mirrored)
     value, turn = value.topk(POSES)
     place = places[where.gather(2, turn)]
