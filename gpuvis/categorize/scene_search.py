@@ -7,7 +7,7 @@ from torch import Tensor
 from gpuvis.categorize.feature_map import sampled
 from gpuvis.categorize.geometry import similarity, smoothed
 from gpuvis.categorize.invariance import Invariance
-from gpuvis.core.device import constant
+from gpuvis.core.device import constant, full_precision
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.geometry import inverted
@@ -45,38 +45,43 @@ class SceneSearch(Stage):
         self.turns = turns
         self.tilt_penalty = tilt_penalty
 
-    def windows(self, features: Tensor, stride: int = 1) -> tuple[Tensor, Tensor, Tensor]:
-        """Cuts (B, C, s, s) features of whole pictures into L windows.
+    def forward(
+        self, features: Tensor, templates: Tensor, stride: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Finds each template's best place in (B, C, s, s) features of whole pictures.
+
+        Args:
+            features: of the pictures.
+            templates: (B or 1, M, C, cells, cells).
+            stride: cells between the places that are tried.
 
         Returns:
-            (B, C * cells^2, L) features, their (B, cells^2, L) energy, and each window's
-            (L, 3) centre and scale in the picture.
+            (B, M) correlations, and (B, M, 3) the centre and scale at which each is reached.
         """
-        planes = features.flatten(0, 1)[None]  # as one picture, since CUDA unfolds each on its own
-        cut = [
-            F.unfold(smoothed(planes, size, BLUR), self.cells, 1, _margin(size, self.cells), stride)
-            for size in self.sizes
-        ]
-        windows = torch.cat(cut, 2)[0].unflatten(0, (len(features), -1))
-        energy = windows.unflatten(1, (features.shape[1], -1)).square().sum(1)
-        return windows, energy, _places(self.sizes, self.cells, stride, self.device)
+        groups, own = len(templates), templates.square().sum(2, keepdim=True)
+        total = own.sum((2, 3, 4))[..., None] + 1e-9
+        support = (own / (STRONG * own.amax((3, 4), keepdim=True) + 1e-9)).clamp_(max=1)
+        cross, energy = [], []
+        for size in self.sizes:
+            level, margin = smoothed(features, size, BLUR), _margin(size, self.cells)
+            strength = level.square().sum(1, keepdim=True)
+            for maps, kernels, found in ((level, templates, cross), (strength, support, energy)):
+                grouped = maps.reshape(len(maps) // groups, -1, size, size)
+                with full_precision():
+                    sums = F.conv2d(grouped, kernels.flatten(0, 1), None, stride, margin, 1, groups)
+                found.append(sums.reshape(len(maps), templates.shape[1], -1))
+        spread = torch.cat(energy, 2).add_(RIDGE * total).mul_(total / (1 + RIDGE))
+        value, where = torch.cat(cross, 2).mul_(spread.rsqrt_()).max(2)
+        return value, _places(self.sizes, self.cells, stride, self.device)[where]
 
     def templates(
         self, features: Tensor, orders: Tensor, angle: Tensor, mirrored: Tensor
     ) -> Tensor:
-        """(N, T, C, cells^2) coarse (N, C, s, s) prototypes under (T,) turns."""
+        """(N, T, C, cells, cells) coarse (N, C, s, s) prototypes under (T,) turns."""
         poses = inverted(similarity(angle.new_ones(1), angle, mirrored, angle.new_zeros(2)))
         coarse = smoothed(features, 2 * self.cells, 2 * BLUR)
         each = poses.expand(len(features), -1, -1, -1)
-        return sampled(coarse, orders, each, self.cells).flatten(3)
-
-    def correlations(self, windows: Tensor, energy: Tensor, templates: Tensor) -> Tensor:
-        """(B, M, L) for `windows`' first two results and (B or 1, M, C, cells^2) templates."""
-        own = templates.square().sum(2)
-        support = (own / (STRONG * own.amax(2, keepdim=True) + 1e-9)).clamp_(max=1)
-        total = own.sum(2, keepdim=True) + 1e-9
-        spread = (support @ energy).add_(RIDGE * total).mul_(total / (1 + RIDGE))
-        return (templates.flatten(2) @ windows).mul_(spread.rsqrt_())
+        return sampled(coarse, orders, each, self.cells)
 
     def kept(self, angle: Tensor, mirrored: Tensor) -> Tensor:
         """What is left of a score under these turns."""

@@ -16,7 +16,7 @@ POSES = 2  # verified for each prototype
 SPARE = 6  # prototypes that are searched at every turn, at most, beyond those that are verified
 CLUTTER_PICTURES = 10  # on which a prototype's score by chance is measured
 COLOUR_CELLS = 12  # per side, on which a scene's colours under the prototype are counted
-BYTES_PER_TEMPLATE = 2**15  # its correlations with the windows of one picture
+BYTES_PER_TEMPLATE = 2**13  # its correlations with the windows of one picture
 
 
 def search_scenes(
@@ -64,13 +64,12 @@ def _turned_peaks(
     shared = listed.shape[1] == len(gallery)  # then every image has them all, in this order
     peaks = []
     for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * len(angle) * listed.shape[1]):
-        windows, energy, places = search.windows(scenes[at])
         own = templates[None] if shared else templates[rows[at]]
-        peaks.append(search.correlations(windows, energy, own.flatten(1, 2)).max(2))
-    value, where = (torch.cat(x).view(*listed.shape, -1) for x in zip(*peaks, strict=True))
+        peaks.append(search(scenes[at], own.flatten(1, 2)))
+    value, place = (torch.cat(x).unflatten(1, (-1, len(angle))) for x in zip(*peaks, strict=True))
     value = value * parts.invariance.allows(angle, mirrored) * search.kept(angle, mirrored)
     value, turn = value.topk(POSES)
-    place = places[where.gather(2, turn)]
+    place = place.take_along_dim(turn[..., None], 2)
     return value, similarity(place[..., 2], angle[turn], mirrored[turn], place[..., :2])
 
 
@@ -82,15 +81,14 @@ def _upright_peaks(
     mirrored = torch.arange(1 + parts.invariance.mirror, device=scenes.device) > 0
     angle = mirrored * torch.pi
     templates = search.templates(gallery.features.float(), parts.orders(gallery), angle, mirrored)
-    values, poses = [], []
-    for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * len(gallery)):
-        windows, energy, places = search.windows(scenes[at], stride)
-        correlations = search.correlations(windows, energy, templates.flatten(0, 1)[None])
-        value, best = correlations.view(len(windows), len(gallery), -1).max(2)
-        place, turn = places[best % len(places)], best // len(places)
-        values.append(value)
-        poses.append(similarity(place[..., 2], angle[turn], mirrored[turn], place[..., :2]))
-    return torch.cat(values), torch.cat(poses)
+    peaks = [
+        search(scenes[at], templates.flatten(0, 1)[None], stride)
+        for at in parts.chunks(len(scenes), BYTES_PER_TEMPLATE * len(gallery))
+    ]
+    value, place = (torch.cat(x).unflatten(1, (-1, len(angle))) for x in zip(*peaks, strict=True))
+    value, turn = value.max(2)
+    place = place.take_along_dim(turn[..., None, None], 2)[:, :, 0]
+    return value, similarity(place[..., 2], angle[turn], mirrored[turn], place[..., :2])
 
 
 def chance_scores(parts: Parts, gallery: Described, side: int) -> Tensor:
