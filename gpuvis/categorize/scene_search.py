@@ -61,7 +61,8 @@ class SceneSearch(Stage):
         groups, own = len(templates), templates.square().sum(2, keepdim=True)
         total = own.sum((2, 3, 4))[..., None] + 1e-9
         support = (own / (STRONG * own.amax((3, 4), keepdim=True) + 1e-9)).clamp_(max=1)
-        cross, energy = [], []
+        cross: list[Tensor] = []
+        energy: list[Tensor] = []
         for size in self.sizes:
             level, margin = smoothed(features, size, BLUR), _margin(size, self.cells)
             strength = level.square().sum(1, keepdim=True)
