@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -148,11 +149,16 @@ def merged(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.mean + shift, first.scatter + second.scatter + between)
 
 
-def axes_of_moments(sums: Moments, count: int, dtype: torch.dtype) -> PrincipalAxes:
-    """The first `count` axes. `dtype` is the type in which the products were summed."""
+def axes_of_moments(
+    sums: Moments, count: int, dtype: torch.dtype, in_numpy: bool = False
+) -> PrincipalAxes:
+    """The first `count` axes. The products were summed in `dtype`, and maybe `in_numpy`."""
     require_finite(sums.scatter)
     covariance = sums.scatter / (sums.count - 1).clamp(min=1)[:, None, None]
-    variance, vectors = torch.linalg.eigh(covariance)
+    if in_numpy:  # its threads still spin, and would stall torch's solver for up to 100 ms
+        variance, vectors = map(torch.from_numpy, np.linalg.eigh(covariance.numpy()))
+    else:
+        variance, vectors = torch.linalg.eigh(covariance)
     spread = covariance.diagonal(dim1=1, dim2=2)
     # What rounding alone adds along each eigenvector. Taken per column, it keeps a true but
     # small variance beside columns of a much larger scale.
@@ -188,7 +194,7 @@ def pca(points: Tensor, count: int, weights: Tensor | None = None) -> PrincipalA
 
 
 def _tall_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAxes:
-    return axes_of_moments(moments(points, weights), count, points.dtype)
+    return axes_of_moments(moments(points, weights), count, points.dtype, _suits_numpy(points))
 
 
 def _wide_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAxes:
