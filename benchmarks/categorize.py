@@ -1,7 +1,7 @@
 """The categorizer beside the nearest prototype in a pretrained network's embedding."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -125,21 +125,26 @@ def categorizer_launches(setup: Setup) -> Iterator[Row]:
     """What a GPU would have to launch and wait for, for one chunk."""
     from skimage.data import astronaut
 
-    model = gv.Categorizer().to(setup.device).fit(*demo_pictures(1))
+    photograph, (known, labels) = astronaut()[::2, ::2], demo_pictures(1)
+    on_surface = demo_pictures(4, seed=1, surface=True)[0]
+    usual = gv.Categorizer().to(setup.device).fit(known, labels)
+    mixed = gv.Categorizer().to(setup.device)
+    mixed.fit([*known[:6], on_surface[-1], photograph], [*labels[:6], labels[-1], "photograph"])
     kinds = {
-        "masked": demo_pictures(4, seed=1)[0],
-        "on a plain surface": demo_pictures(4, seed=1, surface=True)[0],
-        "cluttered": [astronaut()[::2, ::2]] * 32,
+        "masked": (usual, demo_pictures(4, seed=1)[0]),
+        "on a plain surface": (usual, on_surface),
+        "cluttered": (usual, [photograph] * 32),
+        "and prototypes of every kind": (mixed, on_surface[:16] + [photograph] * 16),
     }
 
-    def launches(images: torch.Tensor) -> str:
+    def launches(model: gv.Categorizer, images: torch.Tensor) -> str:
         with OperationCount() as count:
-            model(images, batch_size=len(images))
+            model(images, len(images))
         return f"{count.operations:,} operations, {count.syncs} syncs"
 
-    for kind, pictures in kinds.items():
-        images = on_device(pictures, setup.device)
-        side = Side(lambda x=images: model(x, len(x)), quality=lambda _, x=images: launches(x))
+    for kind, (model, pictures) in kinds.items():
+        given = model, on_device(pictures, setup.device)
+        side = Side(partial(*given, len(pictures)), quality=lambda _, x=given: launches(*x))
         yield Row(f"`Categorizer`, one chunk of 32 images, {kind}", side)
 
 
