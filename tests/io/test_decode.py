@@ -2,6 +2,7 @@ import io
 import os
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from gpuvis.errors import ImageError
 from gpuvis.io.decode import read_picture
+from gpuvis.io.image_file import opened
 from gpuvis.io.pixels import as_float, premultiplied
 
 pytestmark = pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
@@ -198,12 +200,35 @@ def test_a_large_jpeg_is_never_decoded_whole(tmp_path, monkeypatch):
     assert max(sizes) == (200, 150)
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
-def test_a_hundred_megapixels(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "width"), [("a.jpg", 16_400), ("a.tif", 16_400), ("a.png", 12_000), ("a.avif", 8_000)]
+)
+def test_what_the_largest_cameras_take(tmp_path, name, width):
+    picture = Image.new("L", (width, width * 3 // 4), 90)
+    picture.save(tmp_path / name, compression="packbits", compress_level=1, speed=10)
+    grey = shown(tmp_path / name, max_side=100)[..., 0]
+    np.testing.assert_allclose(grey, np.full((75, 100), 90), atol=1)
+
+
+def test_pillows_own_limit_is_put_back(tmp_path):
     limit = Image.MAX_IMAGE_PIXELS
-    Image.new("L", (12_000, 8_400), 90).save(tmp_path / name, compression="packbits")
-    assert_shows(tmp_path / name, np.full((70, 100), 90), max_side=100)
-    assert limit == Image.MAX_IMAGE_PIXELS
+    scene().save(tmp_path / "a.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:40])
+    with ThreadPoolExecutor(4) as pool:
+        reads = [pool.submit(read_picture, tmp_path / n) for n in ["a.jpg", "cut.jpg"] * 100]
+    assert [read.exception() is None for read in reads] == [True, False] * 100
+    with opened(tmp_path / "a.jpg"):
+        assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("side", [20_000, 30_000, 60_000])
+def test_a_jpeg_past_the_limit_is_not_called_damaged(tmp_path, side):
+    buffer = io.BytesIO()
+    scene().save(buffer, "JPEG")
+    huge = buffer.getvalue().replace(struct.pack(">HH", 64, 96), struct.pack(">HH", side, side))
+    (tmp_path / "a.jpg").write_bytes(huge)
+    with pytest.raises(ImageError, match="is past the limit of 250 megapixels"):
+        read_picture(tmp_path / "a.jpg")
 
 
 @pytest.mark.parametrize("size", [(20_000, 20_000), (1, 200_000_000)])
