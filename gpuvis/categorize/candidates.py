@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor
 
+from gpuvis.core.device import numbers
 from gpuvis.core.table import Table
 
 
@@ -32,7 +32,7 @@ class Candidates(Table):
 
 def picked(values: Tensor, which: Tensor) -> Tensor:
     """(B, M, ...) entries of (B, N, ...) values, by their (B, M) numbers."""
-    return values[torch.arange(len(values), device=values.device)[:, None], which]
+    return values[numbers(len(values), values.device)[:, None], which]
 
 
 def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

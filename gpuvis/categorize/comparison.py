@@ -7,7 +7,8 @@
 | WHOLE  | no mask, or a doubted one | automatic mask | the same                              |
 | SOUGHT | no mask, or a doubted one | any            | the prototype, anywhere in the image  |
 
-A pair gets the best score of its routes.
+A pair gets the best score of its routes. The hierarchy proposes poses for objects only: in a whole
+picture, most of its regions would fall on the background.
 """
 
 from collections.abc import Callable
@@ -165,15 +166,13 @@ def _sought(parts: Parts, frames: Frames, prototypes: Prototypes, among: Tensor)
     scenes = features_of(parts, frames.scene, unmasked)
     gallery, eligible = prototypes.objects.rows, among.expand(len(frames), -1)
     rough, candidates = search_scenes(parts, scenes, gallery, prototypes.chance[:, 0], eligible)
-    counts, more = _traced(parts, intensity(frames.scene, unmasked), candidates, prototypes)
-    if more is not None:
-        candidates = Candidates.cat([candidates, more], dim=1)
     masks, chance = prototypes.canvas[:, 3], prototypes.chance[:, 1]
     scores = verify_sought(parts, scenes, frames.scene[:, :3], gallery, masks, chance, candidates)
     size = determinant(frames.to_original).abs().sqrt()
     weight = parts.weights(candidates, size, gallery) * parts.scene_search.kept(
         *turn_of(candidates.pose)
     )
+    counts = _blank(parts, len(frames), prototypes).counts
     return _outcome(Route.SOUGHT, rough, candidates, lifted(scores, SOUGHT_LIFT) * weight, counts)
 
 

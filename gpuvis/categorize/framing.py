@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.geometry import (
-    averaging,
     cell_centres,
     cell_points,
     composed,
+    resampled,
     scaling,
     smoothed,
 )
@@ -88,7 +88,8 @@ class Framing(Stage):
         scale = radius * (self.side / 2 / self.radius)
         scale = scale.maximum(_reach(pixels[:, 3:], centre) / OVERHANG).where(masked, 1)[:, None]
         centre = centre * masked[:, None]
-        objects, cut = self._cut(pixels, centre, scale), scaling(scale, centre)
+        objects = resampled(pixels, centre, scale, self.side).clamp_(0, 1)
+        cut = scaling(scale, centre)
         # Nothing lies around an object that came with a mask, so its canvas is all of its scene.
         scene = F.pad(objects[:, :3], (0, 0, 0, 0, 0, 1), value=1).index_copy_(0, bare, pictures)
         identity = torch.eye(2, 3, device=self.device)
@@ -103,21 +104,14 @@ class Framing(Stage):
             index=views.index,
         )
 
-    def _cut(self, pixels: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-        """Resamples the squares with these (B, 2) centres and (B, 1) half sides, antialiased."""
-        width = (scale * (2 / self.side)).clamp(min=2 / pixels.shape[-1])[..., None, None]
-        points = centre[..., None] + scale[..., None] * cell_centres(self.side, self.device)
-        across, down = averaging(points, width, pixels.shape[-1]).unbind(1)
-        rows = (pixels.flatten(1, 2) @ across.mT).unflatten(1, (4, -1))
-        return (down[:, None] @ rows).clamp_(0, 1)
-
 
 def _exposed(pixels: Tensor) -> Tensor:
-    """(B, 4, S, S) pictures without a mask, made opaque, and brightened if they are very dark."""
-    colours, alpha = (pixels / pixels[:, 3:].amax((2, 3), keepdim=True)).split(3, 1)
-    colours = colours.addcmul(1 - alpha, colours.mean((2, 3), keepdim=True))
+    """Makes (B, 4, S, S) pictures without a mask opaque, and brightens very dark ones, in place."""
+    colours, alpha = pixels.div_(pixels[:, 3:].amax((2, 3), keepdim=True)).split(3, 1)
+    colours.addcmul_(alpha.sub_(1), colours.mean((2, 3), keepdim=True), value=-1)
     colours /= (colours.amax((1, 2, 3), keepdim=True) / DARK).clamp_(1e-6, 1)
-    return F.pad(colours, (0, 0, 0, 0, 0, 1), value=1)
+    alpha.fill_(1)
+    return pixels
 
 
 def outlined(canvas: Tensor, masked: Tensor) -> Tensor:

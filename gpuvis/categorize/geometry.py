@@ -1,10 +1,13 @@
 """Affine maps on unit coordinates, where a square picture spans -1..1 whatever its resolution."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.core.device import constant
+from gpuvis.core.products import matmul
 from gpuvis.features.geometry import determinant, product
 
 
@@ -62,26 +65,52 @@ def warped(maps: Tensor, poses: Tensor, side: int, outside: str = "zeros") -> Te
     return samples.unflatten(3, (side, side))
 
 
-def averaging(centres: Tensor, width: Tensor | float, count: int) -> Tensor:
-    """(..., N, count) tent weights that resample a row of `count` cells.
+def resampled(maps: Tensor, centre: Tensor, half: Tensor, side: int) -> Tensor:
+    """Squares of (B, C, S, S) maps as (B, C, side, side), antialiased, and 0 beyond the maps.
 
     Args:
-        centres: (..., N) where to sample.
-        width: how far each tent reaches, as a number or (..., 1, 1).
-        count: cells of the row. It is zero beyond them.
+        centre: (B, 2) of the squares.
+        half: (B, 1) half their sides.
     """
-    distance = (centres[..., None] - cell_centres(count, centres.device)).abs_()
-    weights = distance.div_(-width).add_(1).clamp_(min=0)
-    inside = (centres.abs() < 1)[..., None]
-    return weights.mul_(inside / weights.sum(-1, keepdim=True).clamp(min=1e-6))
+    count, planes = maps.shape[-1], maps.shape[0] * maps.shape[1]
+    points = centre[..., None].addcmul(half[..., None], cell_centres(side, maps.device))
+    cells, weights = _taps(points, (half * (count / side)).clamp_(min=1)[..., None, None], count)
+    firsts = torch.arange(0, planes * count, count, device=maps.device).view(len(maps), -1, 1, 1)
+    for axis in (1, 0):
+        # A bag adds up a few whole rows, which is several times faster than a matrix of weights.
+        rows = cells[:, axis, None] + firsts
+        shares = weights[:, axis, None].expand_as(rows).flatten(0, 2)
+        sums = F.embedding_bag(
+            rows.flatten(0, 2), maps.flatten(0, 2), mode="sum", per_sample_weights=shares
+        )
+        maps = sums.view(*rows.shape[:3], -1).mT
+    return maps.contiguous()
+
+
+def _taps(points: Tensor, reach: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The (..., T) cells under tents at (...) points of a row, and their weights.
+
+    Args:
+        reach: of the tents, in cells; it broadcasts to (..., 1).
+        count: cells of the row. A point beyond them gets no weights.
+    """
+    place = (points[..., None] + 1).mul_(count / 2).sub_(0.5)
+    steps = torch.arange(math.ceil(2 * reach.max()), device=points.device)
+    wanted = (place - reach).floor_().add_(1) + steps
+    cells = wanted.clamp(0, count - 1)
+    weights = (reach - (wanted - place).abs_()).relu_().mul_(cells == wanted)
+    inside = points[..., None].abs() < 1
+    return cells.long(), weights.mul_(inside / weights.sum(-1, keepdim=True).clamp_(min=1e-6))
 
 
 def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
     """(..., S, S) maps as (..., side, side) means under tents that reach `reach` new cells."""
     weights = _tents(maps.shape[-1], side, reach, maps.device)
-    return weights @ (maps @ weights.T)
+    return matmul(weights, matmul(maps, weights.T))
 
 
 @constant
 def _tents(count: int, side: int, reach: float, device: torch.device) -> Tensor:
-    return averaging(cell_centres(side, device), 2 * reach / side, count)
+    in_cells = torch.full((), reach * count / side, device=device)
+    cells, weights = _taps(cell_centres(side, device), in_cells, count)
+    return weights.new_zeros(side, count).scatter_add_(1, cells, weights)

@@ -58,7 +58,7 @@ class SurfaceMask(Stage):
         """
         side = colours.shape[-1] // COARSE
         small = smoothed(colours, side, 0.625)
-        picture = inside(extent, side)[:, None].float()
+        picture = inside(extent.clamp(min=2 / side), side)[:, None].float()  # however thin it is
         border = picture * ~inside(extent - 2 * BORDER / side, side)[:, None]
         rim = picture * ~inside(extent - 2 / side, side)[:, None]
         sample, contrast = _dominant(small, rim, border)

@@ -102,3 +102,9 @@ def constant(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answe
     # A tensor first made in inference mode could not be used with gradients later.
     cached: Any = lru_cache(maxsize=512)(torch.inference_mode(False)(function))
     return cached
+
+
+@constant
+def numbers(count: int, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
+    """A constant `torch.arange(count)`, which spares short loops a kernel."""
+    return torch.arange(count, dtype=dtype, device=device)

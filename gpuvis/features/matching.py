@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, chunks
+from gpuvis.core.products import matmul
 from gpuvis.core.ragged import Ragged
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -106,7 +107,7 @@ def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = No
     found, blocks = [], math.ceil(len(queries) / BLOCK)
     for part in chunks(blocks, 8 * BLOCK * len(candidates), queries.device):
         some = queries[BLOCK * part.start : BLOCK * part.stop]
-        scores = torch.addmm(bias, candidates, some.T)
+        scores = matmul(candidates, some.T).add_(bias)
         best = highest(scores[None])[1]
         scores.scatter_(0, best, -torch.inf)
         if groups is not None:

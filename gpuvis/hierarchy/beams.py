@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import numbers
+
 FILLER = 1e30  # finite, so that it can be multiplied by a flag
 FEW = 8  # up to this many, repeated minima are faster than topk
 LAST_KEY = torch.iinfo(torch.int32).max
@@ -17,15 +19,16 @@ def least(cost: Tensor, count: int, dim: int) -> Tensor:
     dim %= cost.ndim
     size = cost.shape[dim]
     low_bits = (1 << (size - 1).bit_length()) - 1
-    index = torch.arange(size, dtype=torch.int32, device=cost.device)
+    index = numbers(size, cost.device, torch.int32)
     keys = cost.view(torch.int32).bitwise_and(~low_bits)
     keys |= index.view(size, *[1] * (cost.ndim - dim - 1))
     if count > FEW:
         return keys.topk(min(count, size), dim, largest=False).indices
-    chosen = []
-    for _ in range(min(count, size)):
-        chosen.append(keys.amin(dim, keepdim=True).bitwise_and_(low_bits).long())
-        keys.scatter_(dim, chosen[-1], LAST_KEY)
+    # Masking with a row of int64 gives indices in one step.
+    index_bits = numbers(low_bits + 1, cost.device)[-1:]
+    chosen = [keys.amin(dim, keepdim=True) & index_bits]
+    for _ in range(1, min(count, size)):
+        chosen.append(keys.scatter_(dim, chosen[-1], LAST_KEY).amin(dim, keepdim=True) & index_bits)
     return torch.cat(chosen, dim)
 
 

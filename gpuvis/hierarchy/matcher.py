@@ -12,6 +12,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from gpuvis.core.device import numbers
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.hierarchy.beams import FILLER, least, pick
@@ -147,11 +148,11 @@ class SynchronousMatcher(Stage):
             (Q, 2, partners * N) first and second features, and (Q, partners * N) which are real.
         """
         x, y, radius = geometry[:3, :, None]
-        index = torch.arange(alive.shape[1], device=alive.device)
+        index = numbers(alive.shape[1], alive.device)
         inner, outer = self._ring(in_prototype)
         half = radius * 0.5
         distance = (x - x.mT).square_().add_((y - y.mT).square_()).sqrt_().div_(half + half.mT)
-        size = half.log_().sub_(index * TIE_BREAK)
+        size = half.log_().sub_(index, alpha=TIE_BREAK)
         smaller_by = size - size.mT  # the rows are the partners
         # Positive wherever a rule is broken. Floats are much faster than flags on a CPU.
         barred = (distance - (inner + outer) / 2).abs_().sub_((outer - inner) / 2)
@@ -212,7 +213,7 @@ class SynchronousMatcher(Stage):
     def _survivors(self, residual: Tensor, parents: int) -> Tensor:
         """The (Q, beam) best of pairs with (Q, partners * parents) residuals; see `crowding`."""
         siblings = residual.unflatten(1, (-1, parents))
-        order = torch.arange(siblings.shape[1], device=residual.device)[:, None]
+        order = numbers(siblings.shape[1], residual.device)[:, None]
         siblings = torch.add(siblings, order, alpha=TIE_BREAK)
         rank = (siblings[:, None] - siblings[:, :, None]).gt_(0).sum(1).flatten(1)
         return least(torch.add(residual, rank, alpha=self.crowding), self.beam, 1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, chunks
+from gpuvis.core.products import matmul
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -67,7 +68,7 @@ def _nearest_in_chunks(points: Tensor, centers: Tensor) -> Iterator[tuple[slice,
     bias = -(offsets * (origin + offsets / 2)).sum(2, keepdim=True)
     row_bytes = 8 * len(points) * (centers.shape[1] + 2 * centers.shape[2])
     for rows in chunks(points.shape[1], row_bytes, points.device):
-        yield rows, highest(torch.bmm(offsets, points[:, rows].mT).add_(bias))[1]
+        yield rows, highest(matmul(offsets, points[:, rows].mT).add_(bias))[1]
 
 
 def _assign(points: Tensor, weights: Tensor, centers: Tensor) -> tuple[Tensor, ...]:

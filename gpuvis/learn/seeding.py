@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import chunks
+from gpuvis.core.products import matmul
 from gpuvis.learn.points import require_finite, take_rows
 
 MAX_ROUNDS = 32  # more centres than this are placed several at a time
@@ -36,7 +37,7 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
         trials = 2 + round(min(2 * math.log(count), EXTRA_TRIALS) * progress**2)
         chances = weights * (distance + 1e-30)
         candidates = _draw(chances, _uniform(wanted * trials, generator))
-        saving = (2 * take_rows(offsets, candidates)) @ offsets.mT
+        saving = matmul(2 * take_rows(offsets, candidates), offsets.mT)
         saving.sub_(lengths.gather(1, candidates)[..., None])
         saving.add_((distance - lengths)[:, None]).relu_()
         best = _best_candidates(saving, weights, distance, candidates, wanted)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from categorize.pictures import LETTER, clutter, cut, moved, over, polygon, surface
+from PIL import Image
 from skimage.measure import regionprops
 
 import gpuvis as gv
@@ -21,7 +22,7 @@ from gpuvis.categorize import (
     SurfaceMask,
 )
 from gpuvis.categorize.feature_map import orders_of, sampled
-from gpuvis.categorize.geometry import similarity, turn_of
+from gpuvis.categorize.geometry import resampled, similarity, turn_of
 from gpuvis.categorize.invariance import Invariance, even_turns
 from gpuvis.categorize.network import Neighbours
 from gpuvis.categorize.occlusion import nothing_hidden
@@ -31,6 +32,29 @@ from gpuvis.categorize.views import squared
 def framed(image, device):
     batch = next(gv.Images(image).batches(device))
     return Framing().to(device)(squared(batch, 256))
+
+
+def test_resampled_squares_equal_pillows(device):
+    plane = np.random.default_rng(0).random((64, 64), np.float32)
+    boxes = np.array([[0, 0, 64, 64], [3.3, 20.1, 40.6, 57.4], [30, 50, 37, 57]])
+    centre, half = (boxes[:, :2] + boxes[:, 2:]) / 64 - 1, (boxes[:, 2:3] - boxes[:, :1]) / 64
+    given = (np.broadcast_to([plane, 1 - plane], (3, 2, 64, 64)), centre, half)
+    found = resampled(*(torch.tensor(x, dtype=torch.float32, device=device) for x in given), 20)
+    for square, box in zip(found.cpu(), boxes, strict=True):
+        wanted = np.array(Image.fromarray(plane).resize((20, 20), Image.BILINEAR, tuple(box)))
+        np.testing.assert_allclose(square, [wanted, 1 - wanted], atol=1e-4)
+
+
+def test_a_square_is_empty_beyond_the_picture(device):
+    one = torch.ones(1, 1, 16, 16, device=device)
+    found = resampled(one, one[0, 0, :1, :2], one[0, 0, :1, :1], 8)[0, 0].cpu()
+    np.testing.assert_allclose(found, np.pad(np.ones((4, 4)), (0, 4)), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 300), (300, 2), (5, 300)])
+def test_the_mask_of_a_thin_picture_is_finite(device, shape):
+    views = squared(next(gv.Images(np.zeros(shape, np.uint8)).batches(device)), 256)
+    assert (SurfaceMask().to(device)(views.pixels[:, :3], views.extent)[0] == 0).all()
 
 
 def test_verifier_equals_a_plain_loop(device):

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+
+from gpuvis.core.products import LEAST_WORK, matmul
+
+SHAPES = [
+    ((700, 130), (130, 101)),
+    ((3, 5, 90, 130), (130, 70)),
+    ((70, 130), (3, 5, 130, 90)),
+    ((1, 700, 130), (1, 1, 130, 101)),
+    ((1, 70, 130), (15, 130, 90)),
+    ((2, 1, 300, 130), (3, 130, 40)),
+    ((3000, 1), (1, 3000)),
+    ((1, 3000), (3000, 3000)),
+]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shapes", SHAPES)
+def test_large_products_equal_numpys(device, shapes, transposed):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    tensors = [torch.from_numpy(array).to(device) for array in arrays]
+    found = matmul(*(t.mT.contiguous().mT if transposed else t for t in tensors))
+    wanted = arrays[0].astype(float) @ arrays[1]
+    assert wanted.size * shapes[0][-1] >= LEAST_WORK
+    np.testing.assert_allclose(found.cpu(), wanted, atol=1e-3)
+    assert found.shape == wanted.shape
+
+
+def test_gradients_pass(device):
+    left = torch.ones(700, 130, device=device, requires_grad=True)
+    matmul(left, torch.ones(130, 101, device=device)).sum().backward()
+    assert (left.grad == 101).all()
