@@ -74,7 +74,8 @@ def resampled(maps: Tensor, centre: Tensor, half: Tensor, side: int) -> Tensor:
     """
     count, planes = maps.shape[-1], maps.shape[0] * maps.shape[1]
     points = centre[..., None].addcmul(half[..., None], cell_centres(side, maps.device))
-    cells, weights = _taps(points, (half * (count / side)).clamp_(min=1)[..., None, None], count)
+    reach = (half * (count / side)).clamp_(min=1)[..., None, None]
+    cells, weights = _taps(points, reach, float(reach.max()), count)
     firsts = torch.arange(0, planes * count, count, device=maps.device).view(len(maps), -1, 1, 1)
     for axis in (1, 0):
         # A bag adds up a few whole rows, which is several times faster than a matrix of weights.
@@ -87,15 +88,17 @@ def resampled(maps: Tensor, centre: Tensor, half: Tensor, side: int) -> Tensor:
     return maps.contiguous()
 
 
-def _taps(points: Tensor, reach: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _taps(
+    points: Tensor, reach: Tensor | float, longest: float, count: int
+) -> tuple[Tensor, Tensor]:
     """The (..., T) cells under tents at (...) points of a row, and their weights.
 
     Args:
-        reach: of the tents, in cells; it broadcasts to (..., 1).
+        reach, longest: of each tent in cells, which broadcasts to (..., 1); and its maximum.
         count: cells of the row. A point beyond them gets no weights.
     """
     place = (points[..., None] + 1).mul_(count / 2).sub_(0.5)
-    steps = torch.arange(math.ceil(2 * reach.max()), device=points.device)
+    steps = torch.arange(math.ceil(2 * longest), device=points.device)
     wanted = (place - reach).floor_().add_(1) + steps
     cells = wanted.clamp(0, count - 1)
     weights = (reach - (wanted - place).abs_()).relu_().mul_(cells == wanted)
@@ -111,6 +114,6 @@ def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
 
 @constant
 def _tents(count: int, side: int, reach: float, device: torch.device) -> Tensor:
-    in_cells = torch.full((), reach * count / side, device=device)
-    cells, weights = _taps(cell_centres(side, device), in_cells, count)
+    in_cells = reach * count / side
+    cells, weights = _taps(cell_centres(side, device), in_cells, in_cells, count)
     return weights.new_zeros(side, count).scatter_add_(1, cells, weights)

@@ -86,7 +86,8 @@ def at_float32(function: Callable[Arguments, Answer]) -> Callable[Arguments, Ans
                 if torch.is_autocast_enabled(kind):
                     undo.enter_context(torch.autocast(kind, enabled=False))
             products = torch.backends.cuda.matmul
-            if products.fp32_precision == "tf32":
+            # torch.compile cannot trace this look-up.
+            if not torch.compiler.is_compiling() and products.fp32_precision == "tf32":
                 products.fp32_precision = "ieee"
                 undo.callback(setattr, products, "fp32_precision", "tf32")
             if (default := torch.get_default_dtype()) != torch.float32:

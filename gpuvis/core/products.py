@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LEAST_WORK = 2**23  # multiplications, from which a convolution's set-up pays
+LEAST_SIDE = 32  # of both matrices; a thinner product is bound by memory
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -18,6 +19,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
     lefts, rights = math.prod(left.shape[:-2]), math.prod(right.shape[:-2])
     large = lefts * rights * rows * depth * columns >= LEAST_WORK
+    large = large and min(rows, depth, columns) >= LEAST_SIDE
     if not (large and 1 in (lefts, rights) and left.is_cpu and left.dtype == torch.float32):
         return left @ right
     batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-4  # 1 - cos of the angle by which a filter may still turn
+LONG = 2**13  # rows from which the passes over them take most of the time
 MIN_PACE = 0.25  # share of a full step
 
 
@@ -52,12 +53,14 @@ def fast_ica(
     """Symmetric FastICA with the log cosh contrast, for min(count, D) components.
 
     Every problem has the same start and stops on its own, so none depends on the others. The work
-    is in float64, since the iteration magnifies the rounding that padding changes.
+    is in float64, since the iteration magnifies the rounding that padding changes. `LONG` problems
+    without weights, and so without padding, are passed over in their own type.
 
     Args:
         points: (B, N, D).
         weights: (B, N) relative weights; a row of weight 0 is padding.
     """
+    dtype = points.dtype if weights is None and points.shape[1] >= LONG else torch.float64
     if weights is None:
         weights = points.new_ones(points.shape[:2])
     weights = weights.double()
@@ -66,7 +69,7 @@ def fast_ica(
         exact = points[some].double()
         axes.append(pca(exact, count, weights[some]))
         whitening = axes[-1].components * whitening_scale(axes[-1].variance)[..., None]
-        white.append((whitening @ exact.mT).sub_(whitening @ axes[-1].mean[..., None]))
+        white.append((whitening @ exact.mT).sub_(whitening @ axes[-1].mean[..., None]).to(dtype))
     principal = PrincipalAxes.cat(axes)
     present = principal.variance > 0
 
@@ -74,7 +77,7 @@ def fast_ica(
     size = present.shape[1]
     start = torch.randn(size, size, generator=generator, dtype=torch.float64, device="cpu")
     start = _orthonormal(start.to(points.device) * present[:, None] * present[..., None])
-    shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-300)
+    shares = (weights / weights.sum(1, keepdim=True).clamp(min=1e-300)).to(dtype)
     rotation, converged = _rotate(torch.cat(white), shares, start, max_iterations, tolerance)
 
     mixing = rotation * principal.variance.sqrt()[:, None] @ principal.components
@@ -113,7 +116,7 @@ def _rotate(
     for _ in range(max_iterations):
         # tanh(u) = 2 sigmoid(2u) - 1, which a CPU computes 7 times as fast. The 1 drops out
         # because z has mean 0, and the factor 2 because the rows are normalized.
-        response = (2 * rotation @ white).sigmoid_()
+        response = ((2 * rotation).to(white.dtype) @ white).sigmoid_()
         pull = response @ weighted.mT
         slope = response.addcmul_(response, response, value=-1) @ shares
         turned = _orthonormal(pull - 2 * slope * rotation)

@@ -174,3 +174,14 @@ def test_operations_do_not_grow_with_the_chunk(model, asked, device):
             model(images, batch_size=len(images))
         counts.append((count.operations, count.syncs))
     assert counts[1][0] <= counts[0][0] <= 3000 and counts[1][1] <= counts[0][1] <= 30
+
+
+@pytest.mark.filterwarnings("ignore:.*lru_cache")
+@pytest.mark.parametrize(
+    "name", ["masking", "features", "rotation_search", "hierarchy.matcher", "poses", "verifier"]
+)
+def test_an_inner_stage_compiles_to_one_graph(model, known, name):
+    image, compiled = over(known[0][0], surface()), copy.deepcopy(model)
+    torch.compiler.reset()
+    compiled.get_submodule(name).compile(backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(image).scores, model(image).scores, atol=1e-4, rtol=0)

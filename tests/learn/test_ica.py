@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from sklearn.decomposition import FastICA as Oracle
 
@@ -23,8 +24,9 @@ def patches(seed, *shape):
     return values - values.mean(-1, keepdim=True)
 
 
-def test_unmixes_known_sources_as_scikit_learn_does(device):
-    sources, x = mixture(0)
+@pytest.mark.parametrize("rows", [3000, 200_000])
+def test_unmixes_known_sources_as_scikit_learn_does(device, rows):
+    sources, x = mixture(0, rows)
     model = FastICA(3).to(device).fit(x)
     found = model(x).cpu()
     assert model.converged
