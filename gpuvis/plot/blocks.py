@@ -13,6 +13,7 @@ from torch import Tensor
 from gpuvis.blocks.hits import Hits
 from gpuvis.core.images import Images, ImagesLike
 from gpuvis.plot.figure import MAX_SIDE, new_figure, show_image
+from gpuvis.plot.text import as_text
 
 MAX_IMAGES = 6
 ARROWS = 24  # along the longer side of a motion field
@@ -40,7 +41,7 @@ def plot_hits(hits: Iterable[Hits], images: ImagesLike) -> Figure:
                 ha="center",
                 color="white",
                 fontsize=8,
-                parse_math=False,
+                **as_text(str(hit["label"])),
                 bbox={"facecolor": colour, "linewidth": 0, "pad": 1},
             )
     return figure

@@ -13,6 +13,7 @@ from gpuvis.categorize.geometry import composed, turn_of
 from gpuvis.core.images import luma
 from gpuvis.plot.figure import new_figure
 from gpuvis.plot.hierarchy import BLOB, COLUMNS, PANEL, draw_trace, show_canvas, trace_height
+from gpuvis.plot.text import as_text
 
 if TYPE_CHECKING:
     from gpuvis.categorize.explanation import Explanation
@@ -29,7 +30,8 @@ def plot_explanation(explanation: "Explanation") -> Figure:
     trace = explanation.trace
     heights = [OVERVIEW] + ([] if trace is None else [trace_height(trace)])
     figure = new_figure(2 * PANEL * COLUMNS, sum(heights) + 0.4)
-    figure.suptitle(_verdict(explanation), fontsize=14, fontweight="bold", parse_math=False)
+    verdict = _verdict(explanation)
+    figure.suptitle(verdict, fontsize=15, **as_text(verdict))
     parts = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
     _draw_overview(parts[0], explanation)
     if trace is not None:

@@ -19,6 +19,7 @@ from gpuvis.features.patches import patch_points
 from gpuvis.io.decode import ImageLike
 from gpuvis.plot.figure import new_figure, show_image
 from gpuvis.plot.learn import plot_templates
+from gpuvis.plot.text import as_text
 
 SIDE = 9.0  # inches, of a figure's longer side
 DRAWN_RADIUS = 2.0  # sigmas
@@ -72,7 +73,7 @@ def plot_detections(detections: Detections, scene: ImageLike) -> Figure:
             horizontalalignment="left" if x < (left + right) / 2 else "right",
             verticalalignment="top",
             bbox={"facecolor": "black", "alpha": 0.7, "linewidth": 0, "pad": 2},
-            parse_math=False,
+            **as_text(found.label),
             in_layout=False,
         )
     return figure

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from gpuvis.io.decode import ImageLike, read_picture
 from gpuvis.io.pixels import as_float
+from gpuvis.plot.text import as_text
 
 MAX_SIDE = 1600  # pixels; larger images are drawn reduced
 
@@ -36,4 +37,4 @@ def show_image(axes: Axes, image: ImageLike, title: str = "") -> None:
     extent = (left - 0.5, left + width - 0.5, top + height - 0.5, top - 0.5)
     axes.imshow(pixels.permute(1, 2, 0).numpy(), extent=extent)
     axes.set_axis_off()
-    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.set_title(title, fontsize=10, **as_text(title))

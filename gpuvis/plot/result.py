@@ -8,6 +8,7 @@ from gpuvis.categorize.result import Result
 from gpuvis.core.images import Images, ImagesLike
 from gpuvis.errors import GpuvisError
 from gpuvis.plot.figure import new_figure, show_image
+from gpuvis.plot.text import as_text
 
 MOST_IMAGES = 24
 MOST_CATEGORIES = 40
@@ -38,7 +39,8 @@ def _score_table(result: Result) -> Figure:
     cells = axes.imshow(scores[:, shown].T.numpy(), vmin=0, vmax=1, aspect="auto")
     labelled = [at for at in range(len(scores)) if result.labels[at] is not None]
     axes.plot(labelled, scores[labelled][:, shown].argmax(1).numpy(), "w.")
-    axes.set_yticks(range(len(shown)), [result.categories[at] for at in shown], parse_math=False)
+    names = [result.categories[at] for at in shown]
+    axes.set_yticks(range(len(shown)), names, **as_text(*names))
     axes.locator_params("x", integer=True)
     axes.set_xlabel("image" + f" (the first of {len(result):,})" * (len(scores) < len(result)))
     figure.colorbar(cells, label="score")

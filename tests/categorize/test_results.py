@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from categorize.pictures import clutter, moved, over, surface
+from matplotlib.text import Text
 from PIL import Image
 
 import gpuvis as gv
@@ -61,3 +62,13 @@ def test_a_blank_image_is_explained_as_such(model):
     why = model.explain(np.full((80, 80), 9, np.uint8))
     assert (why.label, why.pose, why.mask_kind) == (None, None, "none")
     assert why._repr_png_()
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_label_beyond_the_usual_font_is_drawn(known, tmp_path):
+    label = "\N{HIRAGANA LETTER NO}"  # of matplotlib's own fonts, only STIX has it
+    model = gv.Categorizer().fit(known[0][0], [label])
+    model.explain(known[0][0]).save(tmp_path / "why.png")
+    for figure in (model(known[0][0]).plot(), model(known[0][0]).plot(known[0][0])):
+        figure.savefig(tmp_path / "result.png")
+        assert any(label in text.get_text() for text in figure.findobj(Text))
