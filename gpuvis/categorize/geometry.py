@@ -109,7 +109,7 @@ def _taps(
 def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
     """(..., S, S) maps as (..., side, side) means under tents that reach `reach` new cells."""
     weights = _tents(maps.shape[-1], side, reach, maps.device)
-    return matmul(weights, matmul(maps, weights.T))
+    return weights @ matmul(maps, weights.T)
 
 
 @constant

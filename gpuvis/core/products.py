@@ -6,26 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LEAST_WORK = 2**23  # multiplications, from which a convolution's set-up pays
+LEAST_WORK = 2**22  # multiplications for each matrix, from which a convolution's set-up pays
 LEAST_SIDE = 32  # of both matrices; a thinner product is bound by memory
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """(..., N, D) @ (..., D, M).
 
-    Where one side is a single matrix, a CPU takes this as a 1 x 1 convolution. On AMD processors
-    torch's convolutions are over twice as fast as its products.
+    Where `right` is a single matrix, a CPU takes this as a 1 x 1 convolution, which on AMD
+    processors is over twice as fast. The choice ignores the batch, so that its rounding does too.
     """
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    lefts, rights = math.prod(left.shape[:-2]), math.prod(right.shape[:-2])
-    large = lefts * rights * rows * depth * columns >= LEAST_WORK
-    large = large and min(rows, depth, columns) >= LEAST_SIDE
-    if not (large and 1 in (lefts, rights) and left.is_cpu and left.dtype == torch.float32):
+    large = rows * depth * columns >= LEAST_WORK and min(rows, depth, columns) >= LEAST_SIDE
+    single = math.prod(right.shape[:-2]) == 1 and right.ndim <= left.ndim
+    if not (large and single and left.numel() and left.is_cpu and left.dtype == torch.float32):
         return left @ right
-    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    if rights == 1:  # the rows are pixels, with their channels last
-        pixels = left.reshape(1, -1, 1, depth).permute(0, 3, 1, 2)
-        product = F.conv2d(pixels, right.mT.reshape(columns, depth, 1, 1)).permute(0, 2, 3, 1)
-    else:
-        product = F.conv2d(right.reshape(-1, depth, 1, columns), left.reshape(rows, depth, 1, 1))
-    return product.reshape(*batch, rows, columns)
+    pixels = left.reshape(1, -1, 1, depth).permute(0, 3, 1, 2)  # with their channels last
+    product = F.conv2d(pixels, right.mT.reshape(columns, depth, 1, 1))
+    return product.permute(0, 2, 3, 1).reshape(*left.shape[:-1], columns)

@@ -157,6 +157,13 @@ def test_a_stage_changed_after_fit_is_refused_until_the_next_fit(model, known):
     assert changed.fit(*known)(known[0][0]).score > 0.98
 
 
+def test_the_papers_counts_do_not_depend_on_the_batch_on_a_cpu():
+    pictures, labels = demo_pictures(2, surface=True)
+    paper = gv.Categorizer.paper().fit(pictures[:4:2], labels[:4:2])
+    assert torch.equal(paper.framed(pictures), torch.cat([paper.framed(p) for p in pictures]))
+    assert torch.equal(paper(pictures).counts, torch.cat([paper(p).counts for p in pictures]))
+
+
 def test_no_tensor_is_made_without_a_device(mixed_model, mixed, known, device):
     expected = mixed_model.propagate(mixed).labels
     with torch.device("meta"):

@@ -6,13 +6,12 @@ from gpuvis.core.products import LEAST_WORK, matmul
 
 SHAPES = [
     ((700, 130), (130, 101)),
-    ((3, 5, 90, 130), (130, 70)),
-    ((70, 130), (3, 5, 130, 90)),
-    ((1, 700, 130), (1, 1, 130, 101)),
-    ((1, 70, 130), (15, 130, 90)),
-    ((2, 1, 300, 130), (3, 130, 40)),
+    ((3, 2, 500, 130), (130, 70)),
+    ((1, 700, 130), (1, 130, 101)),
+    ((700, 130), (1, 1, 130, 101)),
+    ((700, 130), (2, 130, 101)),
+    ((0, 700, 130), (130, 101)),
     ((3000, 1), (1, 3000)),
-    ((1, 3000), (3000, 3000)),
 ]
 
 
@@ -24,7 +23,7 @@ def test_large_products_equal_numpys(device, shapes, transposed):
     tensors = [torch.from_numpy(array).to(device) for array in arrays]
     found = matmul(*(t.mT.contiguous().mT if transposed else t for t in tensors))
     wanted = arrays[0].astype(float) @ arrays[1]
-    assert wanted.size * shapes[0][-1] >= LEAST_WORK
+    assert np.prod(wanted.shape[-2:]) * shapes[0][-1] >= LEAST_WORK
     np.testing.assert_allclose(found.cpu(), wanted, atol=1e-3)
     assert found.shape == wanted.shape
 
