@@ -259,7 +259,7 @@ class PCA(Stage):
                 total = moments(points) if total is None else merged(total, moments(points))
         if total is None:
             raise GpuvisError("the stream has no rows; give at least one")
-        axes = axes_of_moments(total, self.n_components, points.dtype)
+        axes = axes_of_moments(total, self.n_components, points.dtype, _suits_numpy(points))
         return self._keep(axes, form, points.dtype)
 
     def _keep(self, axes: PrincipalAxes, form: int | slice, dtype: torch.dtype) -> Self:
