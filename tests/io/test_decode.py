@@ -201,13 +201,20 @@ def test_a_large_jpeg_is_never_decoded_whole(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "width"), [("a.jpg", 16_400), ("a.tif", 16_400), ("a.png", 12_000), ("a.avif", 8_000)]
+    ("name", "mode", "width"),
+    [
+        ("a.jpg", "L", 16_400),
+        ("a.tif", "L", 16_400),
+        ("a.png", "L", 12_000),
+        ("a.avif", "RGB", 8_000),
+    ],
 )
-def test_what_the_largest_cameras_take(tmp_path, name, width):
-    picture = Image.new("L", (width, width * 3 // 4), 90)
+def test_what_the_largest_cameras_take(tmp_path, name, mode, width):
+    limit = Image.MAX_IMAGE_PIXELS
+    picture = Image.new(mode, (width, width * 3 // 4), (90,) * len(mode))
     picture.save(tmp_path / name, compression="packbits", compress_level=1, speed=10)
-    grey = shown(tmp_path / name, max_side=100)[..., 0]
-    np.testing.assert_allclose(grey, np.full((75, 100), 90), atol=1)
+    assert_shows(tmp_path / name, np.full((75, 100, len(mode)), 90), max_side=100)
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_pillows_own_limit_is_put_back(tmp_path):
