@@ -137,14 +137,14 @@ def categorizer_launches(setup: Setup) -> Iterator[Row]:
         "and prototypes of every kind": (mixed, on_surface[:16] + [photograph] * 16),
     }
 
-    def launches(model: gv.Categorizer, images: torch.Tensor) -> str:
+    def launches(run: Callable[[], object]) -> str:
         with OperationCount() as count:
-            model(images, len(images))
+            run()
         return f"{count.operations:,} operations, {count.syncs} syncs"
 
     for kind, (model, pictures) in kinds.items():
-        given = model, on_device(pictures, setup.device)
-        side = Side(partial(*given, len(pictures)), quality=lambda _, x=given: launches(*x))
+        run = partial(model, on_device(pictures, setup.device), batch_size=len(pictures))
+        side = Side(run, quality=lambda _, run=run: launches(run))
         yield Row(f"`Categorizer`, one chunk of 32 images, {kind}", side)
 
 
