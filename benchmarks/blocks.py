@@ -8,7 +8,8 @@ from PIL import Image
 
 import gpuvis as gv
 from benchmarks.harness import Row, Setup, Side, case, threaded
-from gpuvis.blocks import Detections
+from gpuvis.blocks import Hits
+from gpuvis.core.detections import BatchDetections
 
 SEARCH = 64  # disparities
 
@@ -78,7 +79,7 @@ def template_matcher(setup: Setup) -> Iterator[Row]:
     def error(xy: np.ndarray) -> str:
         return f"{np.hypot(*(xy - centre)):.2f} px off"
 
-    def first_hit(found: Detections) -> str:
+    def first_hit(found: BatchDetections[Hits]) -> str:
         return error(found[0].xy[0].numpy(force=True))
 
     yield Row(

@@ -2,7 +2,7 @@
 
 from gpuvis.blocks.cross import Correlator, correlate
 from gpuvis.blocks.displacement import BlockMatcher, Displacement
-from gpuvis.blocks.hits import Detections, Hits
+from gpuvis.blocks.hits import Hits
 from gpuvis.blocks.scores import match_template
 from gpuvis.blocks.templates import TemplateMatcher
 from gpuvis.blocks.windows import box_sum, unfold_blocks
@@ -11,7 +11,6 @@ from gpuvis.learn.distances import centered, correlation, normalized, ssd, zero_
 __all__ = [
     "BlockMatcher",
     "Correlator",
-    "Detections",
     "Displacement",
     "Hits",
     "TemplateMatcher",

@@ -1,82 +1,61 @@
 """Hits of templates, and the suppression of those that overlap."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import at_float32
-from gpuvis.core.images import ImagesLike
-from gpuvis.core.ragged import Ragged
-from gpuvis.core.table import Table
-from gpuvis.io.decode import ImageLike
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from gpuvis.core.detections import Detections, bounding_box
 
 OVERLAP_SAMPLES = 8  # points along each side of a hit at which its overlap is measured
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hits(Table):
-    """Places where templates occur.
+class Hits(Detections):
+    """Places where templates occur. A `score` of 1 is a perfect match.
 
     Attributes:
-        xy: (N, 2) the template's centre in the image, to a fraction of a pixel.
-        score: (N,) 1 for a perfect match.
         template: (N,) its number, in the order of the fit.
-        angle: (N,) radians from x towards y.
+        xy: (N, 2) the template's centre in the image, to a fraction of a pixel.
         scale: (N,).
         size: (N, 2) the scaled template's width and height.
-        names: the label of each template.
+        corners: (N, 4, 2) of the template's outline, clockwise from its top left.
     """
 
-    xy: Tensor
-    score: Tensor
     template: Tensor
-    angle: Tensor
+    xy: Tensor
     scale: Tensor
     size: Tensor
-    names: tuple[str, ...]
+    corners: Tensor
 
-    @property
-    def labels(self) -> list[str]:
-        """The label of each hit."""
-        return [self.names[template] for template in self.template.tolist()]
+    @classmethod
+    def at_origin(
+        cls, names: tuple[str, ...], template: Tensor, angle: Tensor, scale: Tensor, size: Tensor
+    ) -> Self:
+        """Hits of (N,) templates that are centred on (0, 0), and have no score yet."""
+        right, down = _axes(angle, size).unbind(1)
+        corners = torch.stack([-right - down, right - down, right + down, down - right], 1)
+        score, box, xy = torch.zeros_like(angle), bounding_box(corners), torch.zeros_like(size)
+        return cls(names, template, score, box, angle, template, xy, scale, size, corners)
+
+    def placed(self, xy: Tensor, score: Tensor) -> Self:
+        """The hits with their centres at (N, 2) places, and with (N,) scores."""
+        corners = self.corners + (xy - self.xy)[:, None]
+        return replace(self, score=score, box=bounding_box(corners), xy=xy, corners=corners)
 
     @property
     def axes(self) -> Tensor:
         """(N, 2, 2) rows: from the centre to the middle of the template's right and lower edge."""
-        cos, sin = self.angle.cos(), self.angle.sin()
-        return torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2) * self.size[..., None] / 2
+        return _axes(self.angle, self.size)
 
-    @property
-    @at_float32
-    def corners(self) -> Tensor:
-        """(N, 4, 2) of the template's outline, clockwise from its top left."""
-        square = self.xy.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        return self.xy[:, None] + square @ self.axes
-
-    def records(self) -> list[dict[str, Any]]:
-        pairs = zip(self.labels, super().records(), strict=True)
-        return [{"label": label, **record} for label, record in pairs]
-
-    def plot(self, image: ImageLike) -> "Figure":
-        """The outlines on their image."""
-        from gpuvis.plot.blocks import plot_hits
-
-        return plot_hits([self], [image])
+    def outlines(self) -> Tensor:
+        return self.corners
 
 
-class Detections(Ragged[Hits]):
-    """The hits in each of several images: `detections[i]` are those of image i, best first."""
-
-    def plot(self, images: ImagesLike) -> "Figure":
-        """The outlines on the first few of their images."""
-        from gpuvis.plot.blocks import plot_hits
-
-        return plot_hits(self, images)
+def _axes(angle: Tensor, size: Tensor) -> Tensor:
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2) * size[..., None] / 2
 
 
 def overlap(first: Hits, second: Hits) -> Tensor:

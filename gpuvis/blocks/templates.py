@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpuvis.blocks.hits import Detections, Hits, suppress
+from gpuvis.blocks.hits import Hits, suppress
 from gpuvis.blocks.scores import ScoreTile, score_tiles, template_pixels, template_spread
 from gpuvis.blocks.windows import lowest_point
+from gpuvis.core.detections import BatchDetections
 from gpuvis.core.images import Images, ImagesLike, MasksLike, luma
 from gpuvis.core.ragged import segment_topk
 from gpuvis.core.stage import Stage
@@ -163,7 +164,7 @@ class TemplateMatcher(Stage):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.labels = tuple(state["labels"])
 
-    def forward(self, images: ImagesLike, batch_size: int | None = None) -> Detections:
+    def forward(self, images: ImagesLike, batch_size: int | None = None) -> BatchDetections[Hits]:
         """The hits in each image, best first. A template must lie wholly inside the image."""
         self.require_fitted()
         images, none = Images(images), self.shapes[:0, 0]
@@ -173,8 +174,7 @@ class TemplateMatcher(Stage):
             kept = suppress(hits, owner, self.max_overlap, self.max_hits)
             found.append(hits.take(kept))
             owners.append(batch.index[owner[kept]])
-        packed = Detections.grouped(Hits.cat(found), torch.cat(owners), len(images))
-        return Detections(packed.rows, packed.owner, packed.count)
+        return BatchDetections.grouped(Hits.cat(found), torch.cat(owners), len(images))
 
     def _candidates(self, images: Tensor, batch_size: int | None) -> tuple[Hits, Tensor]:
         """The best peaks in (B, C, H, W) images and their (N,) images, by image and best first."""
@@ -212,7 +212,7 @@ class TemplateMatcher(Stage):
             if self.metric != "zncc":
                 tile.scores.div_(-2 * energy[tile.place[1]]).add_(1)
             owner, view, score, xy = _peaks(tile, shape, self.threshold)
-            yield replace(views.poses.take(view), xy=xy + centre, score=score), owner
+            yield views.poses.take(view).placed(xy + centre, score), owner
 
     def _views(self, room: tuple[int, ...]) -> Iterator[_Views]:
         """Every template at every angle and scale at which it fits into (H, W), grouped by size."""
@@ -254,5 +254,4 @@ class TemplateMatcher(Stage):
         template = index[:, None].expand(-1, len(angles)).flatten()
         angle = self.pixels.new_tensor(angles).repeat(len(index))
         size = self.shapes[template, 1:].flip(1) * float(scale)
-        scales, zeros = torch.full_like(angle, scale), torch.zeros_like
-        return Hits(zeros(size), zeros(angle), template, angle, scales, size, self.labels)
+        return Hits.at_origin(self.labels, template, angle, torch.full_like(angle, scale), size)

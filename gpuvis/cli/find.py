@@ -11,7 +11,8 @@ from gpuvis.cli.options import Device
 from gpuvis.errors import GpuvisError, ImageError
 
 if TYPE_CHECKING:
-    from gpuvis.features import Detections, ObjectFinder
+    from gpuvis.core.detections import Detections
+    from gpuvis.features import ObjectFinder
     from gpuvis.io.decode import Picture
     from gpuvis.io.find import Found
 

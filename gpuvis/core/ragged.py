@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Ragged(Generic[Rows]):
     count: int
 
     @classmethod
-    def grouped(cls, rows: Rows, owner: Tensor, count: int) -> "Ragged[Rows]":
+    def grouped(cls, rows: Rows, owner: Tensor, count: int) -> Self:
         """Packs rows whose (N,) owners come in any order; an owner's rows keep theirs."""
         owner, order = owner.sort(stable=True)
         return cls(rows.take(order), owner, count)

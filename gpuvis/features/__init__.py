@@ -1,10 +1,10 @@
 """Local features: scale space, regions, SIFT, matching, object finding and visual words."""
 
 from gpuvis.features.blur import gaussian_blur
-from gpuvis.features.detections import Detection, Detections
 from gpuvis.features.finder import ObjectFinder
+from gpuvis.features.instances import Instances
 from gpuvis.features.keypoints import Features, Keypoints
-from gpuvis.features.matching import Matches, match_descriptors
+from gpuvis.features.matching import DescriptorMatches, match_descriptors
 from gpuvis.features.regions import RegionDetector, Regions
 from gpuvis.features.scale_space import Pyramid, ScaleSpace
 from gpuvis.features.sift import SIFT
@@ -12,11 +12,10 @@ from gpuvis.features.words import VisualWords, Words
 
 __all__ = [
     "SIFT",
-    "Detection",
-    "Detections",
+    "DescriptorMatches",
     "Features",
+    "Instances",
     "Keypoints",
-    "Matches",
     "ObjectFinder",
     "Pyramid",
     "RegionDetector",

@@ -20,6 +20,7 @@ from gpuvis.features.geometry import (
     mapped,
     product,
     stretch,
+    turn,
 )
 
 MAX_POSES = 256  # fitted per scene
@@ -123,8 +124,7 @@ def distinct_poses(
 
 def _turn_and_scale(poses: Tensor) -> tuple[Tensor, Tensor]:
     """(...) the angles and log scales of (..., 2, 3) poses."""
-    angle = torch.atan2(poses[..., 1, 0] - poses[..., 0, 1], poses[..., 0, 0] + poses[..., 1, 1])
-    return angle, determinant(poses).log() / 2
+    return turn(poses), determinant(poses).log() / 2
 
 
 def _agreeing(

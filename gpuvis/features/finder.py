@@ -7,14 +7,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from gpuvis.core.detections import BatchDetections, bounding_box
 from gpuvis.core.device import chunks
 from gpuvis.core.images import Images, ImagesLike, MasksLike
 from gpuvis.core.ragged import Ragged, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.consensus import MAX_POSES, Pairs, distinct_poses, fit_poses, seed_votes
-from gpuvis.features.detections import Detections
-from gpuvis.features.geometry import mapped
+from gpuvis.features.geometry import mapped, turn
+from gpuvis.features.instances import Instances
 from gpuvis.features.keypoints import Features, Keypoints
 from gpuvis.features.matching import RATIO, distinct_nearest
 from gpuvis.features.sift import SIFT, gathered
@@ -86,10 +87,10 @@ class ObjectFinder(Stage):
 
     def forward(
         self, scenes: ImagesLike, masks: MasksLike = None, batch_size: int | None = None
-    ) -> Ragged[Detections]:
+    ) -> BatchDetections[Instances]:
         """The objects in each scene; none is an answer."""
         self.require_fitted()
-        images, empty = Images(scenes, masks), self._no_detections()
+        images, empty = Images(scenes, masks), self._no_instances()
         tables, owners, used = [empty], [empty.picture], 0
         for batch, features in self.sift.stream(images, batch_size=batch_size):
             for found, scene in self._find(features):
@@ -97,11 +98,11 @@ class ObjectFinder(Stage):
                 owners.append(batch.index[scene])
                 used += len(found.keypoints)
         keypoints = Keypoints.cat([table.keypoints for table in tables])
-        found = replace(Detections.cat(tables), keypoints=keypoints)
+        found = replace(Instances.cat(tables), keypoints=keypoints)
         order = found.matches.argsort(descending=True, stable=True)
-        return Ragged.grouped(found.take(order), torch.cat(owners)[order], len(images))
+        return BatchDetections.grouped(found.take(order), torch.cat(owners)[order], len(images))
 
-    def _find(self, features: Ragged[Features]) -> Iterator[tuple[Detections, Tensor]]:
+    def _find(self, features: Ragged[Features]) -> Iterator[tuple[Instances, Tensor]]:
         """Yields detections with their (N,) scenes, for some scenes at a time."""
         pairs, points, scene = self._match(features)
         if len(pairs) < self.min_matches:
@@ -119,7 +120,7 @@ class ObjectFinder(Stage):
             hit = distinct.nonzero(as_tuple=True)
             detection, member = agree[hit].nonzero().T
             used = points.take(rows[part][hit[0][detection], member])
-            found = self._detections(seeds.picture[hit], poses[hit], agree[hit].sum(1), used)
+            found = self._instances(seeds.picture[hit], poses[hit], agree[hit].sum(1), used)
             yield found, hit[0] + part.start
 
     def _match(self, features: Ragged[Features]) -> tuple[Pairs, Keypoints, Tensor]:
@@ -141,19 +142,30 @@ class ObjectFinder(Stage):
         )
         return pairs, points, scene[fresh]
 
-    def _detections(
+    def _instances(
         self, picture: Tensor, pose: Tensor, matches: Tensor, used: Keypoints
-    ) -> Detections:
+    ) -> Instances:
         width, height = self.sizes[picture].T
         zero = torch.zeros_like(width)
         outline = torch.stack([zero, zero, width, zero, width, height, zero, height], 1) - 0.5
         corners = mapped(pose[:, None], outline.view(-1, 4, 2))
-        first = matches.cumsum(0) - matches
-        return Detections(picture, matches, pose, corners, first, used, self.labels)
+        return Instances(
+            names=self.labels,
+            label_index=picture,
+            score=matches.float(),
+            box=bounding_box(corners),
+            angle=turn(pose),
+            picture=picture,
+            matches=matches,
+            pose=pose,
+            corners=corners,
+            first_keypoint=matches.cumsum(0) - matches,
+            keypoints=used,
+        )
 
-    def _no_detections(self) -> Detections:
+    def _no_instances(self) -> Instances:
         none, used = self.picture[:0], Keypoints(self.xy[:0], self.axes[:0], self.xy[:0, 0])
-        return self._detections(none, self.xy.new_empty(0, 2, 3), none, used)
+        return self._instances(none, self.xy.new_empty(0, 2, 3), none, used)
 
 
 def _padded(rows: Tensor, owner: Tensor, count: int) -> Tensor:

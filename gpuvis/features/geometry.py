@@ -31,6 +31,12 @@ def stretch(matrices: Tensor) -> Tensor:
     return (turning + mirroring) / (turning - mirroring).abs()
 
 
+def turn(matrices: Tensor) -> Tensor:
+    """(...) radians of the rotations nearest to (..., 2, 2) matrices, or to (..., 2, 3) maps."""
+    sin, cos = matrices[..., 1, 0] - matrices[..., 0, 1], matrices[..., 0, 0] + matrices[..., 1, 1]
+    return torch.atan2(sin, cos)
+
+
 def map_through(linear: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """(..., 2, 3) maps with (..., 2, 2) linear parts that take (..., 2) sources to targets."""
     return torch.cat([linear, target[..., None] - product(linear, source[..., None])], -1)

@@ -25,7 +25,7 @@ BLOCK = 64  # queries; with fewer at once, reading the candidates takes most of 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Matches(Table):
+class DescriptorMatches(Table):
     """Pairs of rows of two sets of descriptors.
 
     Attributes:
@@ -54,7 +54,7 @@ def match_descriptors(
     second: Features | PointsLike,
     ratio: float = RATIO,
     mutual: bool = True,
-) -> Matches:
+) -> DescriptorMatches:
     """Pairs rows of `first` with their nearest rows of `second`, on the device of `first`.
 
     Args:
@@ -77,13 +77,13 @@ def match_descriptors(
         matches = matches.take(back == matches.first)
     if isinstance(first, Features) and isinstance(second, Features):
         xy = first.xy[matches.first], second.xy.to(queries.device)[matches.second]
-        return Matches(matches.first, matches.second, matches.distance, *xy)
+        return DescriptorMatches(matches.first, matches.second, matches.distance, *xy)
     return matches
 
 
 def distinct_nearest(
     queries: Tensor, candidates: Tensor, ratio: float, groups: Tensor | None = None
-) -> Matches:
+) -> DescriptorMatches:
     """The (N, D) queries whose nearest of (K, D) candidates passes the ratio test.
 
     With (K,) `groups`, the second nearest comes from the nearest's own group, so that alike
@@ -91,11 +91,11 @@ def distinct_nearest(
     """
     if len(candidates) < 2 or not len(queries):
         none = queries.new_empty(0, dtype=torch.long)
-        return Matches(none, none, queries.new_empty(0))
+        return DescriptorMatches(none, none, queries.new_empty(0))
     nearest = _two_nearest(queries, candidates, None if groups is None else groups.float())
     distance, runner_up = ((candidates[index] - queries).norm(dim=1) for index in nearest)
     rows = (distance < ratio * runner_up).nonzero()[:, 0]
-    return Matches(rows, nearest[0][rows], distance[rows])
+    return DescriptorMatches(rows, nearest[0][rows], distance[rows])
 
 
 def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = None) -> Tensor:

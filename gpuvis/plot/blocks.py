@@ -1,50 +1,16 @@
-"""Hits of templates, and displacement fields."""
+"""Displacement fields."""
 
 import math
-from collections.abc import Iterable
-from itertools import islice
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from gpuvis.blocks.hits import Hits
-from gpuvis.core.images import Images, ImagesLike
-from gpuvis.plot.figure import MAX_SIDE, new_figure, show_image
-from gpuvis.plot.text import as_text
+from gpuvis.plot.figure import new_figure
 
-MAX_IMAGES = 6
 ARROWS = 24  # along the longer side of a motion field
 INVALID = "0.6"  # grey
-
-
-def plot_hits(hits: Iterable[Hits], images: ImagesLike) -> Figure:
-    """Each hit's outline, label and score on the first images. A dot marks its top left corner."""
-    images, shown = Images(images), list(islice(hits, MAX_IMAGES))
-    columns = max(1, min(len(shown), 3))
-    rows = max(1, math.ceil(len(shown) / columns))
-    side = 6 if columns == 1 else 4
-    figure = new_figure(side * columns, 0.8 * side * rows)
-    for number, found in zip(range(len(images)), shown, strict=False):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        show_image(axes, images.read(number, MAX_SIDE), "" if len(found) else "no hit")
-        for corners, hit in zip(found.corners.numpy(force=True), found.records(), strict=True):
-            colour = colormaps["tab10"](hit["template"] % 10)
-            axes.plot(*corners[[0, 1, 2, 3, 0]].T, "o-", color=colour, markevery=[0], markersize=4)
-            axes.annotate(
-                f"{hit['label']} {hit['score']:.2f}",
-                (hit["xy"][0], corners[:, 1].min()),
-                xytext=(0, 4),
-                textcoords="offset points",
-                ha="center",
-                color="white",
-                fontsize=8,
-                **as_text(str(hit["label"])),
-                bbox={"facecolor": colour, "linewidth": 0, "pad": 1},
-            )
-    return figure
 
 
 def plot_displacement(displacement: Tensor, valid: Tensor) -> Figure:

@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 from torch import Tensor
 
 from gpuvis.errors import GpuvisError
-from gpuvis.features import Detections, Keypoints, Matches, VisualWords
+from gpuvis.features import DescriptorMatches, Instances, Keypoints, VisualWords
 from gpuvis.features.descriptor import CELLS, DIRECTIONS
 from gpuvis.features.patches import patch_points
 from gpuvis.io.decode import ImageLike
@@ -36,7 +36,9 @@ def plot_keypoints(keypoints: Keypoints, image: ImageLike) -> Figure:
     return figure
 
 
-def plot_matches(matches: Matches, first_image: ImageLike, second_image: ImageLike) -> Figure:
+def plot_matches(
+    matches: DescriptorMatches, first_image: ImageLike, second_image: ImageLike
+) -> Figure:
     """Both images side by side at one height, and a line for each match."""
     if matches.first_xy is None or matches.second_xy is None:
         raise GpuvisError("these matches have no places to draw; match Features, not descriptors")
@@ -54,11 +56,11 @@ def plot_matches(matches: Matches, first_image: ImageLike, second_image: ImageLi
     return figure
 
 
-def plot_detections(detections: Detections, scene: ImageLike) -> Figure:
+def plot_instances(instances: Instances, scene: ImageLike) -> Figure:
     """A parallelogram around each object, and a small square on each keypoint that was used."""
-    figure, axes = _picture(scene, f"{len(detections)} found" if len(detections) else "not found")
-    labels = list(dict.fromkeys(detections.picture_labels))
-    for found in detections:
+    figure, axes = _picture(scene, f"{len(instances)} found" if len(instances) else "not found")
+    labels = list(dict.fromkeys(instances.names))
+    for found in instances:
         colour = colormaps["hsv"]((0.16 + 0.382 * labels.index(found.label)) % 1)
         corners = found.corners.numpy(force=True)
         axes.add_patch(Polygon(corners, fill=False, edgecolor=colour, linewidth=2))
