@@ -13,6 +13,7 @@ from typing import TypeAlias
 import torch
 
 from gpuvis.categorize import Categorizer, Result
+from gpuvis.core.device import is_out_of_memory
 from gpuvis.core.images import Images
 from gpuvis.core.stage import describe
 from gpuvis.errors import GpuvisError, ImageError
@@ -109,8 +110,10 @@ class RowMaker:
                         images, batch_size=self.batch_size, min_score=self.min_score
                     )
                 return result.records()
-            except torch.OutOfMemoryError:
-                pass  # the traceback holds the tensors, so they are freed only after this block
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Only here are the tensors freed, which the error's traceback held.
             self.batch_size = min(self._batch_length(), len(images)) // 2
             if not self.batch_size:
                 raise GpuvisError(

@@ -1,13 +1,16 @@
-"""What differs between CPU and CUDA: availability, chunk sizes, uploads and precision."""
+"""What differs between CPU and CUDA: availability, chunk sizes, uploads and lack of memory."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache, wraps
+from functools import cache, lru_cache
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+from gpuvis.core.memory import keep_temporaries
+from gpuvis.core.precision import at_float32 as at_float32
+from gpuvis.core.precision import full_precision as full_precision
 from gpuvis.errors import GpuvisError
 
 Arguments = ParamSpec("Arguments")
@@ -16,26 +19,69 @@ Answer = TypeVar("Answer")
 CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
 CUDA_CHUNK_SHARE = 0.2  # of the memory that is free
 CUDA_CHUNK_BYTES = 8 * 2**30  # at most, since some kernels index with 32 bits
+# cuBLAS, cuDNN, cuFFT, cuSOLVER, the driver and the CPU's allocator raise a plain RuntimeError.
+NO_MEMORY = re.compile(r"_ALLOC(ATION)?_FAILED|out of memory|DefaultCPUAllocator")
 
 
 def checked_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device if it exists; without a name, CUDA where there is one."""
+    """The named device if it works; without a name, CUDA where there is one."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError as error:
         raise GpuvisError(f"unknown device {name!r}; use cpu, cuda or cuda:N") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise GpuvisError(
-            f"there is no CUDA device {name!r} (torch sees {torch.cuda.device_count()}); "
-            "use the device cpu, or install a driver and a CUDA build of torch"
-        )
+    if device.type not in ("cpu", "cuda"):
+        raise GpuvisError(f"gpuvis does not run on {str(name)!r}; use cpu, cuda or cuda:N")
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise GpuvisError(
+                f"there is no CUDA device {str(name)!r} (torch sees {torch.cuda.device_count()}); "
+                "use the device cpu, or install a driver and a CUDA build of torch"
+            )
+        try:
+            _run_a_kernel(device)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise GpuvisError(_cuda_cause(device, str(error))) from error
     return device
+
+
+@cache
+def _run_a_kernel(device: torch.device) -> None:
+    """torch counts a GPU that it cannot use, and fails only at the first kernel."""
+    torch.ones(1, device=device).item()
+
+
+def _cuda_cause(device: torch.device, message: str) -> str:
+    build = f"torch {torch.__version__} (CUDA {torch.version.cuda})"
+    if re.search("driver.*(too old|insufficient)|unsupported toolchain", message):
+        return (
+            f"the NVIDIA driver is too old for {build}; "
+            "update it, or install a torch that is built for an older CUDA"
+        )
+    if "no kernel image" in message:
+        major, minor = torch.cuda.get_device_capability(device)
+        return (
+            f"{build} has no code for the {torch.cuda.get_device_name(device)} (compute capability "
+            f"{major}.{minor}); install a build of torch that supports this card"
+        )
+    first_line = message.strip().partition("\n")[0]
+    return f"{device} cannot be used ({first_line})"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error means that less work at once might succeed."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and NO_MEMORY.search(str(error)) is not None
 
 
 def chunk_size(bytes_each: int, device: torch.device, requested: int | None = None) -> int:
     """How many items to work on at once: `requested`, or what suits the device's memory."""
+    if device.type == "cpu" and not torch.compiler.is_compiling():
+        keep_temporaries()
     if requested is not None:
         if requested < 1:
             raise GpuvisError(f"batch_size is {requested}; use 1 or more")
@@ -62,40 +108,6 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
         pinned = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
         return pinned.to(device, non_blocking=True)
     return tensor.to(device)
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Turns TF32 off for CUDA convolutions inside the block."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before = convolutions.fp32_precision
-    convolutions.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
-
-
-def at_float32(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Shields a function from the caller's autocast, TF32 products and default dtype."""
-
-    @wraps(function)
-    def shielded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
-        with ExitStack() as undo:
-            for kind in ("cpu", "cuda"):
-                if torch.is_autocast_enabled(kind):
-                    undo.enter_context(torch.autocast(kind, enabled=False))
-            products = torch.backends.cuda.matmul
-            # torch.compile cannot trace this look-up.
-            if not torch.compiler.is_compiling() and products.fp32_precision == "tf32":
-                products.fp32_precision = "ieee"
-                undo.callback(setattr, products, "fp32_precision", "tf32")
-            if (default := torch.get_default_dtype()) != torch.float32:
-                torch.set_default_dtype(torch.float32)
-                undo.callback(torch.set_default_dtype, default)
-            return function(*args, **kwargs)
-
-    return shielded
 
 
 def constant(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:

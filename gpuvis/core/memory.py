@@ -4,6 +4,7 @@ import math
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import torch
@@ -15,10 +16,17 @@ HEAP_BYTES = 31 * 2**20  # glibc reuses blocks up to about this size, and never 
 SPARE_BYTES = 128 * 2**20  # the most that stays allocated after a call
 MAX_RESULT_BYTES = 32 * 2**30
 
-# Until it has seen a block this large freed, glibc hands each temporary back to the kernel.
-torch.empty(HEAP_BYTES, dtype=torch.uint8, device="cpu")
-
 _spare: deque[np.ndarray] = deque(maxlen=1)
+
+
+@cache
+def keep_temporaries() -> None:
+    """Until glibc has seen a large block freed, it hands each temporary back to the kernel.
+
+    This frees one, untouched, as any program with a large array does sooner or later. See
+    M_MMAP_THRESHOLD in mallopt(3); a threshold that the program has set stays as it is.
+    """
+    np.empty(HEAP_BYTES, np.uint8)
 
 
 def recycled_empty(

@@ -165,11 +165,18 @@ def test_two_runs_do_not_mix_their_rows(model, images):
     assert len(read("out.csv")) == 4
 
 
-@pytest.mark.parametrize("room", [3, 0])
-def test_the_batch_shrinks_when_memory_runs_out(model, images, room):
+@pytest.mark.parametrize(
+    ("room", "error"),
+    [
+        (3, torch.OutOfMemoryError()),
+        (3, RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")),
+        (0, torch.OutOfMemoryError()),
+    ],
+)
+def test_the_batch_shrinks_when_memory_runs_out(model, images, room, error):
     def refuse(module, args, kwargs):
         if min(len(args[0]), kwargs["batch_size"] or 99) > room:
-            raise torch.OutOfMemoryError
+            raise error
 
     cramped = copy.deepcopy(model)
     cramped.register_forward_pre_hook(refuse, with_kwargs=True)
