@@ -7,6 +7,7 @@ matches that agree with it, under a tolerance that shrinks. Nothing is random.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -60,6 +61,11 @@ class Pairs(Table):
         linear = product(self.target_axes, inverse(self.source_axes))
         return map_through(linear, self.source, self.target)
 
+    @cached_property
+    def turn_and_scale(self) -> tuple[Tensor, Tensor]:
+        """(...) the angles and log scales of the `proposals`."""
+        return _turn_and_scale(self.proposals())
+
 
 def seed_votes(pairs: Pairs, scene: Tensor) -> Tensor:
     """(N,) for one match in each bin of poses, the bin's votes, and 0 for the bin's others."""
@@ -86,10 +92,10 @@ def fit_poses(seeds: Pairs, pairs: Pairs) -> tuple[Tensor, Tensor]:
         that is mirrored, singular or too stretched.
     """
     own = (seeds.picture[..., None] == pairs.picture[:, None]) & (pairs.picture >= 0)[:, None]
-    turns, terms = _turn_and_scale(pairs.proposals()), _least_squares_terms(pairs)
-    poses = seeds.proposals()
+    poses, terms = seeds.proposals(), _least_squares_terms(pairs)
     for tolerance in TOLERANCES:
-        agree = own & _agreeing(poses, tolerance * seeds.size.prod(-1).sqrt(), pairs, *turns)
+        reach = tolerance * seeds.size.prod(-1).sqrt()
+        agree = own & near(poses, reach, pairs) & similar(poses, pairs)
         poses = _solved(agree.double() @ terms)
     sound = (determinant(poses) > 0) & (stretch(poses[..., :2]) <= MAX_STRETCH)
     return poses, agree & sound[..., None]
@@ -110,16 +116,22 @@ def distinct_poses(
     area = determinant(poses) * size.prod(-1)
 
     # From here on, dimension 1 is the better pose, and dimension 2 the one that may repeat it.
-    def within(share: float, xy: Tensor) -> Tensor:
-        place = mapped(inverted(poses)[:, :, None], xy[:, None]) / size[:, :, None] - 0.5
-        return torch.maximum(*place.abs_().unbind(-1)) < share
-
     shared = members @ members.mT > SHARED_MATCHES * support[:, None]
     alike = (area[..., None] / area[:, None]).log().abs() < math.log(SAME_AREA)
     few = support[:, None] < FEW_MATCHES * support[..., None]
-    left_over = few & within(0.5, members @ pairs.target / support[..., None])
-    repeats = shared | (alike & (left_over | within(SAME_CENTRE, mapped(poses, size / 2))))
+    left_over = few & within_outline(poses, size, members @ pairs.target / support[..., None])
+    centred = within_outline(poses, size, mapped(poses, size / 2), SAME_CENTRE)
+    repeats = shared | (alike & (left_over | centred))
     return (support >= min_matches) & ~(repeats & (rank[..., None] > rank[:, None])).any(1)
+
+
+def within_outline(poses: Tensor, size: Tensor, xy: Tensor, reach: float = 0.5) -> Tensor:
+    """(B, H, N): which of (B, N, 2) scene points lie on (B, H) posed pictures of (B, H, 2) size.
+
+    `reach` counts from a picture's centre, as a share of its sides.
+    """
+    place = mapped(inverted(poses)[:, :, None], xy[:, None]) / size[:, :, None] - 0.5
+    return torch.maximum(*place.abs_().unbind(-1)) < reach
 
 
 def _turn_and_scale(poses: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,20 +139,23 @@ def _turn_and_scale(poses: Tensor) -> tuple[Tensor, Tensor]:
     return turn(poses), determinant(poses).log() / 2
 
 
-def _agreeing(
-    poses: Tensor, reach: Tensor, pairs: Pairs, angles: Tensor, log_scales: Tensor
-) -> Tensor:
+def near(poses: Tensor, reach: Tensor, pairs: Pairs) -> Tensor:
     """(B, H, M): the matches within (B, H) `reach`, in the picture's pixels, of each pose."""
-    angle, log_scale = _turn_and_scale(poses)
     x, y = pairs.source[:, None].unbind(-1)
     dx, dy = (
         (row[..., 2:] - target[:, None]).addcmul_(row[..., :1], x).addcmul_(row[..., 1:2], y)
         for row, target in zip(poses.unbind(2), pairs.target.unbind(2), strict=True)
     )
-    tolerance = (reach * log_scale.exp()).clamp_(min=MIN_TOLERANCE)
-    near = dx.square_().addcmul_(dy, dy) <= tolerance.square()[..., None]
-    near &= (angle[..., None] - angles[:, None]).cos_() >= math.cos(MAX_TURN)
-    return near & ((log_scale[..., None] - log_scales[:, None]).abs_() <= MAX_LOG_SCALE)
+    tolerance = (reach * determinant(poses).sqrt()).clamp_(min=MIN_TOLERANCE)
+    return dx.square_().addcmul_(dy, dy) <= tolerance.square()[..., None]
+
+
+def similar(poses: Tensor, pairs: Pairs) -> Tensor:
+    """(B, H, M): the matches whose keypoints turn and grow as under each of (B, H) poses."""
+    angle, log_scale = _turn_and_scale(poses)
+    angles, log_scales = pairs.turn_and_scale
+    turned = (angle[..., None] - angles[:, None]).cos_() >= math.cos(MAX_TURN)
+    return turned & ((log_scale[..., None] - log_scales[:, None]).abs_() <= MAX_LOG_SCALE)
 
 
 def _least_squares_terms(pairs: Pairs) -> Tensor:

@@ -14,6 +14,7 @@ from gpuvis.core.ragged import Ragged, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
 from gpuvis.features.consensus import MAX_POSES, Pairs, distinct_poses, fit_poses, seed_votes
+from gpuvis.features.evidence import pose_evidence
 from gpuvis.features.geometry import mapped, turn
 from gpuvis.features.instances import Instances
 from gpuvis.features.keypoints import Features, Keypoints
@@ -30,8 +31,8 @@ class ObjectFinder(Stage):
     """Finds every copy of some textured, roughly flat or rigid objects, from a picture of each.
 
     Args:
-        min_matches: how many keypoints must agree on a pose. Fewer finds more hidden objects,
-            and more that are not there.
+        min_matches: how many keypoints must agree on a pose; those of repeated texture count
+            less. Fewer finds more hidden objects, and more that are not there.
         sift: the features. `SIFT(10_000, affine=True)` reaches views from further aside.
 
     Attributes:
@@ -99,12 +100,12 @@ class ObjectFinder(Stage):
                 used += len(found.keypoints)
         keypoints = Keypoints.cat([table.keypoints for table in tables])
         found = replace(Instances.cat(tables), keypoints=keypoints)
-        order = found.matches.argsort(descending=True, stable=True)
+        order = found.score.argsort(descending=True, stable=True)
         return BatchDetections.grouped(found.take(order), torch.cat(owners)[order], len(images))
 
     def _find(self, features: Ragged[Features]) -> Iterator[tuple[Instances, Tensor]]:
         """Yields detections with their (N,) scenes, for some scenes at a time."""
-        pairs, points, scene = self._match(features)
+        pairs, points, known, scene = self._match(features)
         if len(pairs) < self.min_matches:
             return
         votes = seed_votes(pairs, scene)
@@ -117,14 +118,25 @@ class ObjectFinder(Stage):
             seeds, own = _take_padded(pairs, seed_rows[part]), _take_padded(pairs, rows[part])
             poses, agree = fit_poses(seeds, own)
             distinct = distinct_poses(poses, seeds.size, agree, own, self.min_matches)
-            hit = distinct.nonzero(as_tuple=True)
+            # Few poses are distinct, and only those are weighed.
+            scenes, slots = distinct.nonzero().T
+            if not len(slots):
+                continue
+            slots = _padded(slots, scenes, len(distinct))
+            taken = torch.arange(len(slots), device=self.device)[:, None], slots
+            seeds, poses = _take_padded(pairs, seed_rows[part][taken]), poses[taken]
+            agree = agree[taken] & (slots >= 0)[..., None]
+            evidence = pose_evidence(poses, seeds, agree, own, known[rows[part]])
+            hit = (evidence >= self.min_matches).nonzero(as_tuple=True)
             detection, member = agree[hit].nonzero().T
             used = points.take(rows[part][hit[0][detection], member])
-            found = self._instances(seeds.picture[hit], poses[hit], agree[hit].sum(1), used)
+            found = self._instances(
+                seeds.picture[hit], poses[hit], agree[hit].sum(1), evidence[hit], used
+            )
             yield found, hit[0] + part.start
 
-    def _match(self, features: Ragged[Features]) -> tuple[Pairs, Keypoints, Tensor]:
-        """The matches, their keypoints in the scenes, and their (N,) ascending scenes.
+    def _match(self, features: Ragged[Features]) -> tuple[Pairs, Keypoints, Tensor, Tensor]:
+        """The matches, their scene keypoints, (N,) fitted keypoints and (N,) ascending scenes.
 
         The scene's keypoints choose, so that each copy of an object gets matches of its own.
         """
@@ -140,10 +152,10 @@ class ObjectFinder(Stage):
         pairs = Pairs(
             picture, self.sizes[picture], self.xy[known], points.xy, self.axes[known], points.axes
         )
-        return pairs, points, scene[fresh]
+        return pairs, points, known, scene[fresh]
 
     def _instances(
-        self, picture: Tensor, pose: Tensor, matches: Tensor, used: Keypoints
+        self, picture: Tensor, pose: Tensor, matches: Tensor, score: Tensor, used: Keypoints
     ) -> Instances:
         width, height = self.sizes[picture].T
         zero = torch.zeros_like(width)
@@ -152,7 +164,7 @@ class ObjectFinder(Stage):
         return Instances(
             names=self.labels,
             label_index=picture,
-            score=matches.float(),
+            score=score,
             box=bounding_box(corners),
             angle=turn(pose),
             picture=picture,
@@ -165,7 +177,7 @@ class ObjectFinder(Stage):
 
     def _no_instances(self) -> Instances:
         none, used = self.picture[:0], Keypoints(self.xy[:0], self.axes[:0], self.xy[:0, 0])
-        return self._instances(none, self.xy.new_empty(0, 2, 3), none, used)
+        return self._instances(none, self.xy.new_empty(0, 2, 3), none, used.response, used)
 
 
 def _padded(rows: Tensor, owner: Tensor, count: int) -> Tensor:

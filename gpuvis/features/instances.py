@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Instances(Detections):
-    """Objects with their poses. The `score` is the number of `matches`.
+    """Objects with their poses. The `score` counts the `matches`, less for repeated texture.
 
     Attributes:
         picture: (N,) which of the fitted pictures.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from features.scenes import pasted, pose, texture
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import gpuvis as gv
 from gpuvis.cli import main
@@ -42,7 +42,8 @@ def test_every_copy_is_found_once_with_its_pose(finder, scene):
     absent, found, blank = finder([texture(22, 320, 400), scene, np.zeros((50, 50))])
     assert (len(absent), len(blank)) == (0, 0)
     assert sorted(found.labels) == ["soap", "tea", "tea", "tea"]
-    assert found.matches.tolist() == sorted(found.matches.tolist(), reverse=True)
+    assert found.score.tolist() == sorted(found.score.tolist(), reverse=True)
+    assert (found.score <= found.matches).all()
     for label, where in POSES:
         height, width = PICTURES[label].shape
         outline = np.array([(0, 0), (width, 0), (width, height), (0, height)]) - 0.5
@@ -78,6 +79,40 @@ def test_pictures_of_one_object_give_one_detection():
 
 def test_many_copies_side_by_side(finder):
     assert finder(np.tile(PICTURES["jam"], (5, 6)))[0].labels == ["jam"] * 30
+
+
+def test_more_copies_than_poses_are_fitted_do_not_cancel_out(finder, monkeypatch):
+    monkeypatch.setattr("gpuvis.features.finder.MAX_POSES", 8)
+    assert finder(np.tile(PICTURES["jam"], (5, 6)))[0].labels == ["jam"] * 8
+
+
+def page(seed, size, letters, font):
+    random, sheet = np.random.default_rng(seed), Image.new("L", size, 255)
+    for y in range(4, size[1] - font, font * 5 // 4):
+        line = "".join(random.choice(list(letters), 80))
+        ImageDraw.Draw(sheet).text((4, y), line, 0, ImageFont.load_default(font))
+    return np.array(sheet)
+
+
+@pytest.mark.parametrize(
+    ("letters", "font", "size"),
+    [
+        ("abcdefghijklmnopqrstuvwxyz   ", 20, (240, 200)),
+        ("ABCDEFGHKMNRSTUVW ", 30, (260, 160)),
+        ("0123456789 ", 24, (220, 100)),
+    ],
+)
+def test_other_text_is_not_the_object(device, letters, font, size):
+    label, pages = (
+        page(0, size, letters, font),
+        [page(n, (600, 400), letters, font) for n in (1, 2)],
+    )
+    twice = pasted(pages[0], label, pose(label, (140, 120)))
+    twice = pasted(twice, label, pose(label, (430, 270), 15))
+    found = gv.ObjectFinder().to(device).fit([label], ["label"])([*pages, twice])
+    assert [len(objects) for objects in found] == [0, 0, 2]
+    centres = sorted(found[2].corners.mean(1).tolist())
+    np.testing.assert_allclose(centres, [(140, 120), (430, 270)], atol=1)
 
 
 def test_a_mirror_image_is_not_the_object(finder, scene):
