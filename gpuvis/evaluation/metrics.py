@@ -35,13 +35,13 @@ class Decision:
 
     @property
     def right(self) -> bool:
-        """Whether the label is the true one."""
-        return self.predicted == self.sample.label
+        """Whether the label is the true one, or there is none for an unknown category."""
+        return self.predicted == (self.sample.label if self.known else None)
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """A `min_score`, the share of known images that reach it, and of strangers that do not."""
+    """A `min_score`, the share of known images that reach it, and of unknown ones that do not."""
 
     min_score: float
     known_kept: float
@@ -75,19 +75,19 @@ def interval(decisions: Sequence[Decision]) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def auroc(known: np.ndarray, strangers: np.ndarray) -> float:
-    """The chance that one of the (N,) known scores beats one of the (M,) strangers'."""
-    ordered = np.sort(strangers)
+def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
+    """The chance that one of the (N,) known scores beats one of the (M,) unknown."""
+    ordered = np.sort(unknown)
     beaten = np.searchsorted(ordered, known, "left") + np.searchsorted(ordered, known, "right")
     return float(beaten.mean() / (2 * len(ordered)))
 
 
-def thresholds(known: np.ndarray, strangers: np.ndarray) -> list[Threshold]:
-    """First the threshold with the most known images kept plus strangers rejected, then those
+def thresholds(known: np.ndarray, unknown: np.ndarray) -> list[Threshold]:
+    """First the threshold with the most known images kept plus unknown rejected, then those
     that keep `KEPT_SHARES` of the known images."""
     grid = np.arange(10**SCORE_DECIMALS + 1) / 10**SCORE_DECIMALS
     kept = 1 - np.searchsorted(np.sort(known), grid) / len(known)
-    rejected = np.searchsorted(np.sort(strangers), grid) / len(strangers)
+    rejected = np.searchsorted(np.sort(unknown), grid) / len(unknown)
     best = np.flatnonzero(np.isclose(kept + rejected, (kept + rejected).max()))
     picks = [best[len(best) // 2], *(np.flatnonzero(kept >= share)[-1] for share in KEPT_SHARES)]
     return [Threshold(float(grid[i]), float(kept[i]), float(rejected[i])) for i in picks]

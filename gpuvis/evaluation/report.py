@@ -3,7 +3,7 @@
 import json
 import platform
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from os import PathLike, fspath
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_DRAWN_CATEGORIES = 40  # a figure with more cannot be read
+MOST_NAMED = 8  # labels in a line of the summary
 PAGE, METRICS, DECISIONS = FILES = ("index.html", "metrics.json", "decisions.csv")
 
 
@@ -48,6 +49,7 @@ class Report:
         mistakes: the surest wrong decisions.
         matches: the paper's Figures 7 and 8; None for a model without a hierarchy.
         skipped: the images that took no part.
+        respelt: the model's label for each that the data spells another way.
     """
 
     settings: Settings
@@ -60,6 +62,7 @@ class Report:
     matches: MatchCounts | None
     skipped: list[Skipped]
     seconds: float
+    respelt: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -68,6 +71,15 @@ class Report:
     @cached_property
     def _known(self) -> list[Decision]:
         return [decision for decision in self.decisions if decision.known]
+
+    @cached_property
+    def _unknown(self) -> list[Decision]:
+        return [decision for decision in self.decisions if not decision.known]
+
+    @cached_property
+    def unknown_labels(self) -> list[str]:
+        """The data's labels that the model lacks. The right answer for their images is no label."""
+        return sorted({decision.sample.label for decision in self._unknown})
 
     @property
     def accuracy(self) -> float:
@@ -96,7 +108,7 @@ class Report:
 
     @property
     def auroc(self) -> float | None:
-        """How well the score tells known categories from one left out of the prototypes."""
+        """How well the score tells known categories from unknown ones."""
         return metrics.auroc(*scores) if (scores := self._scores) else None
 
     @property
@@ -111,8 +123,12 @@ class Report:
 
     @cached_property
     def _scores(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Of known images and of strangers. Propagated scores depend on the whole collection."""
-        rivals = np.array([decision.rival for decision in self.decisions])
+        """Of known images and of unknown ones. Propagated scores depend on the whole collection.
+
+        Only where the data has no unknown images does each query stand in for one, as if its
+        category had been left out.
+        """
+        rivals = np.array([decision.rival for decision in self._unknown or self.decisions])
         if self.settings.propagate or np.isnan(rivals).all():
             return None
         return np.array([decision.score for decision in self._known]), rivals[~np.isnan(rivals)]
@@ -126,11 +142,20 @@ class Report:
         ]
         if self.baseline_labels:
             lines.append(f"{self.baseline_accuracy:.1%} right with a bag of visual words")
+        if self._unknown:
+            labels = self.unknown_labels
+            named = [*map(repr, labels[:MOST_NAMED]), *["..."] * (len(labels) > MOST_NAMED)]
+            lines.append(
+                f"{len(self._unknown)} more have a label that the model lacks "
+                f"({', '.join(named)}) and do not count for accuracy; "
+                f"{sum(decision.right for decision in self._unknown)} rightly got no label"
+            )
+        unknown = "those images" if self._unknown else "a category left out of the prototypes"
         for best in self.thresholds[:1]:
-            lines.append(f"AUROC {self.auroc:.3f} for a category left out of the prototypes")
+            lines.append(f"AUROC {self.auroc:.3f} for {unknown}")
             lines.append(
                 f"--min-score {best.min_score} keeps {best.known_kept:.0%} of known images and "
-                f"rejects {best.strangers_rejected:.0%} of strangers"
+                f"rejects {best.strangers_rejected:.0%} of unknown ones"
             )
         return lines
 
@@ -149,7 +174,9 @@ class Report:
             "thresholds": [asdict(threshold) for threshold in self.thresholds],
             "decisions": len(self._known),
             "objects": len({decision.sample.object for decision in self._known}),
-            "strangers": len(self.decisions) - len(self._known),
+            "strangers": len(self._unknown),
+            "unknown_labels": self.unknown_labels,
+            "respelt_labels": self.respelt,
             "trial_accuracies": [metrics.accuracy(decisions) for decisions in trials.values()],
             "confusion": [
                 {"label": label, "predicted": predicted, "count": count}
@@ -179,6 +206,8 @@ class Report:
                 "predicted": decision.predicted,
                 "score": round(decision.score, 4),
                 "margin": round(decision.margin, 4),
+                "known": decision.known,
+                "right": decision.right,
             }
             for decision in self.decisions
         ]

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import torch
@@ -20,8 +21,9 @@ from gpuvis.evaluation.metrics import Decision, decide
 from gpuvis.evaluation.protocols import Trial, grouped, plan, wanted_views
 from gpuvis.evaluation.reading import Reader, in_chunks
 from gpuvis.evaluation.report import MOST_DRAWN_CATEGORIES, Mistake, Report
-from gpuvis.evaluation.screening import screen
+from gpuvis.evaluation.screening import UNUSABLE, Skipped, screen, usable_prototypes
 from gpuvis.evaluation.settings import Settings
+from gpuvis.evaluation.spelling import model_spellings
 
 DEMO_OBJECTS = 6  # per category, where no data is given
 WORST_MISTAKES = 6  # that the report explains
@@ -55,6 +57,10 @@ def evaluate(
         model.require_fitted()
     samples, source = _samples(data, labels, masks)
     samples = wanted_views(samples, chosen)
+    respelt = {}
+    if chosen.protocol == "model":
+        respelt = model_spellings({sample.label for sample in samples}, model.categories)
+        samples = [replace(s, label=respelt.get(s.label, s.label)) for s in samples]
     run = _Run(model, chosen, progress)
     run.total = len(samples) + sum(map(len, run.plan(samples)))
     samples, skipped = screen(samples, run.reader, run.advance)
@@ -62,6 +68,9 @@ def evaluate(
     run.total = run.done + sum(map(len, trials))
     for number, trial in enumerate(trials):
         run.hold(number, trial)
+    if not run.decisions:
+        raise GpuvisError(f"no trial is left, since {run.unusable[0].name} {UNUSABLE}; replace it")
+    matches = None if model.hierarchy is None else run.match_counts(samples, trials[0])
     return Report(
         settings=chosen,
         data=source,
@@ -70,9 +79,10 @@ def evaluate(
         decisions=run.decisions,
         baseline_labels=run.baseline_labels,
         mistakes=run.mistakes,
-        matches=None if model.hierarchy is None else run.match_counts(samples),
-        skipped=skipped,
+        matches=matches,
+        skipped=skipped + [Skipped(sample.name, UNUSABLE) for sample in run.unusable],
         seconds=time.perf_counter() - started,
+        respelt=respelt,
     )
 
 
@@ -114,6 +124,7 @@ class _Run:
         self.decisions: list[Decision] = []
         self.baseline_labels: list[str | None] = []
         self.mistakes: list[Mistake] = []
+        self.unusable: list[Sample] = []
 
     def advance(self, count: int) -> None:
         self.done += count
@@ -133,11 +144,13 @@ class _Run:
 
     def hold(self, number: int, trial: Trial) -> None:
         """Runs one trial."""
-        model, reader, queries = self.model, self.reader, trial.queries
-        if trial.prototypes:
-            fit_trial(model, trial, reader)
+        model, reader, planned = self.model, self.reader, len(trial)
+        trial = self._fitted(trial) if trial.prototypes else trial
+        queries = trial.queries
+        self.advance(planned - len(queries))
+        if not queries:
+            return
         baseline = self._baseline(trial) if self.settings.baseline else None
-        self.advance(len(trial) - len(queries))
         together = self.settings.propagate
         decisions = []
         if together:
@@ -150,28 +163,56 @@ class _Run:
         self.decisions += decisions
         self._keep_worst(decisions)
 
-    def match_counts(self, samples: Sequence[Sample]) -> MatchCounts:
+    def match_counts(self, samples: Sequence[Sample], first: Trial) -> MatchCounts | None:
         """Figures 7 and 8, from one trial with one prototype per category, as in the paper."""
         model, settings = self.model, self.settings
+        samples = [sample for sample in samples if sample not in self.unusable]
         if settings.protocol == "leave-one-out" or settings.prototypes > 1:
             settings = replace(settings, protocol="prototypes", prototypes=1)
         try:
             trial = plan(samples, settings)[0]
         except GpuvisError:  # no view shows two objects of a category
-            trial = plan(samples, self.settings)[0]
-        by_label = grouped(trial.queries, "label")
-        shown = sorted(by_label.keys() & set(model.categories))[:MOST_DRAWN_CATEGORIES]
+            trial = first
+        by_label, firsts = grouped(trial.queries, "label"), grouped(trial.prototypes, "label")
+        shown = sorted(by_label.keys() & set(firsts or model.categories))[:MOST_DRAWN_CATEGORIES]
         if trial.prototypes:
-            firsts = grouped(trial.prototypes, "label")
             codebook = [sample for sample in trial.codebook if sample.label in shown]
-            fit_trial(
-                model, Trial([firsts[label][0] for label in shown], [], codebook), self.reader
-            )
+            kept = self._fitted(Trial([firsts[label][0] for label in shown], [], codebook))
+            shown = [sample.label for sample in kept.prototypes]
         elif len(model.labels) > MOST_DRAWN_CATEGORIES:
             pictures = [model.prototype_picture(model.labels.index(label)) for label in shown]
-            model = copy.deepcopy(model).fit(pictures, shown)
+            model = copy.deepcopy(model)
+            usable = usable_prototypes(model, pictures)
+            if shown := list(compress(shown, usable)):
+                model.fit(list(compress(pictures, usable)), shown)
         queries = [sample for label in shown for sample in _spread(by_label[label])]
-        return count_matches(model, queries, self.reader)
+        return count_matches(model, queries, self.reader) if queries else None
+
+    def _fitted(self, trial: Trial) -> Trial:
+        """Fits the model, and returns the trial without the prototypes that it refuses.
+
+        A category that is left without a prototype sits the trial out.
+        """
+        try:
+            fit_trial(self.model, trial, self.reader)
+            return trial
+        except GpuvisError:
+            usable = usable_prototypes(self.model, self.reader.prototypes(trial.prototypes))
+            if all(usable):
+                raise
+        prototypes = list(compress(trial.prototypes, usable))
+        self.unusable += [
+            sample
+            for sample, good in zip(trial.prototypes, usable, strict=True)
+            if not good and sample not in self.unusable
+        ]
+        labels = {sample.label for sample in prototypes}
+        if len(labels) < 2:
+            return Trial()
+        queries, codebook = (
+            [s for s in some if s.label in labels] for some in (trial.queries, trial.codebook)
+        )
+        return self._fitted(Trial(prototypes, queries, codebook))
 
     def _baseline(self, trial: Trial) -> NearestHistogram:
         model = self.model

@@ -15,11 +15,13 @@ from gpuvis.categorize import Categorizer
 from gpuvis.datasets.labelled import ETH80_NAME, Sample
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.evaluation.reading import Reader, in_chunks, in_threads
-from gpuvis.io.decode import Picture
+from gpuvis.io.decode import ImageLike, Picture
 from gpuvis.io.pixels import premultiplied
 
 SIGNATURE_SIDE = 16  # cells
 SAME_PICTURE = 2 / 255  # the most by which a cell differs between a prototype and its own image
+KNOWN_OBJECT = "its object is a prototype of the model"
+UNUSABLE = "shows nothing that could be a prototype"
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,25 @@ def screen(
         advance(len(chunk))
     if not originals:
         raise GpuvisError(f"no image can be read; {skipped[0].name}: {skipped[0].reason}")
-    reason = "shows nothing that could be a prototype"
+    reason = UNUSABLE
     if as_it_is:
         known = _objects_by_name(model.names) | {sample.object for sample in flagged}
         flagged = {sample for sample in samples if sample.object in known}
-        reason = "its object is a prototype of the model"
+        reason = KNOWN_OBJECT
     skipped += [Skipped(sample.name, reason) for sample in originals.values() if sample in flagged]
     return [sample for sample in originals.values() if sample not in flagged], skipped
+
+
+def usable_prototypes(model: Categorizer, pictures: Sequence[ImageLike]) -> list[bool]:
+    """Whether each picture can be a prototype, found by fitting `model` on ever smaller halves."""
+    try:
+        model.fit(pictures, ["any"] * len(pictures))
+    except GpuvisError:
+        if len(pictures) < 2:
+            return [False] * len(pictures)
+        half = len(pictures) // 2
+        return usable_prototypes(model, pictures[:half]) + usable_prototypes(model, pictures[half:])
+    return [True] * len(pictures)
 
 
 def _attempt(reader: Reader, sample: Sample) -> Picture | Skipped:

@@ -12,7 +12,7 @@ from PIL import Image
 
 import gpuvis as gv
 from gpuvis.datasets import ETH80, demo_picture, demo_pictures, labelled_samples, save_pictures
-from gpuvis.evaluation import Settings, reading
+from gpuvis.evaluation import Settings, reading, run
 
 CATEGORIES = ["car", "key", "pear"]
 ODD_LABEL = "<b>&$x$"
@@ -211,3 +211,51 @@ def test_the_reader_keeps_no_more_than_its_budget(folder, monkeypatch):
     for sample in labelled_samples(folder):
         reader.read(sample)
     assert len(reader.kept) == 1
+
+
+def test_labels_in_another_case_or_unicode_form_are_the_models():
+    model = gv.Categorizer().fit(demo_pictures(categories=CATEGORIES)[0], ["Car", "cle\u0301", "P"])
+    pictures, _ = demo_pictures(2, seed=1, categories=CATEGORIES)
+    labels = ["car", "car", "cl\xe9", "cl\xe9", "P", "p"]
+    report = gv.evaluate(model, pictures, labels, baseline=False)
+    assert report.respelt == {"car": "Car", "cl\xe9": "cle\u0301"}
+    assert (report.metrics()["decisions"], report.accuracy, report.unknown_labels) == (5, 1, ["p"])
+    assert "a label that the model lacks ('p')" in report.summary()[1]
+    model.add(demo_picture("cup", 0), "CAR")
+    with pytest.raises(gv.GpuvisError, match="'CAR' or 'Car'"):
+        gv.evaluate(model, pictures, labels)
+
+
+def test_unknown_images_stand_alone_and_are_right_without_a_label(tmp_path):
+    known, _ = demo_pictures(categories=["car", "car", "key"])
+    model = gv.Categorizer(min_score=0.05).fit(known, ["car", "van", "key"])
+    pictures, labels = demo_pictures(3, seed=1, categories=["car", "key"])
+    blanks = [np.full((64, 64), grey, np.uint8) for grey in (0, 100, 200)]
+    report = gv.evaluate(model, [*pictures, *blanks], [*labels, *["wall"] * 3], baseline=False)
+    best = report.thresholds[0]
+    assert (report.auroc, best.known_kept, best.strangers_rejected) == (1, 1, 1)
+    assert [row["right"] for row in report.records() if not row["known"]] == [True] * 3
+    texts = [text for text in Page(report.save(tmp_path).read_text("utf-8")).texts if text]
+    assert texts[texts.index("wall") :][:4] == ["wall", "(unknown)", "3", "100.0%"]
+
+
+class Choosy(gv.Categorizer):
+    """Refuses the picture `car/000.png`, and every picture that is given as a tensor."""
+
+    def fit(self, prototypes, *args, **options):
+        if any(getattr(picture, "name", None) in ("car/000.png", None) for picture in prototypes):
+            raise gv.GpuvisError("no regions")
+        return super().fit(prototypes, *args, **options)
+
+
+def test_a_prototype_that_the_model_refuses_does_not_end_the_run(folder):
+    report = gv.evaluate(Choosy(), folder, trials=2, baseline=False)
+    assert [skipped.name for skipped in report.skipped] == ["car/000.png"]
+    assert (report.metrics()["decisions"], report.unknown_labels) == (6 + 9, [])
+
+
+def test_a_fitted_model_gets_its_report_though_it_cannot_be_refitted(folder, monkeypatch):
+    monkeypatch.setattr(run, "MOST_DRAWN_CATEGORIES", 2)
+    model = Choosy().add(*demo_pictures(seed=1, categories=CATEGORIES))
+    report = gv.evaluate(model, folder, baseline=False)
+    assert (len(report.decisions), report.matches) == (12, None)
