@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from gpuvis.batch.rows import COLUMNS, RowMaker
+from gpuvis.batch.rows import COLUMNS, RowMaker, place
 from gpuvis.errors import GpuvisError
 from gpuvis.io.atomic import is_stream, replacing
 from gpuvis.io.find import Found
@@ -32,10 +32,11 @@ class Journal:
             self.output = self.output.resolve() if self.output.is_symlink() else self.output
             self.partial = self.output.with_name(f"{self.output.name}.partial")
 
-    def finished_rows(self, files: Sequence[Found], maker: RowMaker) -> dict[str, Row]:
-        """The rows of an earlier run that still hold, by their file's path.
+    def finished_rows(self, files: Sequence[Found], maker: RowMaker) -> dict[Found, Row]:
+        """The rows of an earlier run that still hold, by their file.
 
         A row holds if it has no error and neither its file, its mask nor a setting has changed.
+        No row is dropped unless its file is among `files` or known to be gone.
         """
         if self.partial is None or self.output is None:
             raise GpuvisError("only a table in a file can be resumed; name one with -o")
@@ -43,7 +44,8 @@ class Journal:
         if not source.exists():
             return {}
         kept = {}
-        paths = {maker.stamp(file): file.path for file in files if not file.error}
+        by_stamp = {maker.stamp(file): file for file in files if not file.error}
+        places = {place(file.path) for file in files}
         given = {os.path.realpath(file.path) for file in files}
         for row in self.table.read(source):
             if row["model"] != maker.fingerprint:
@@ -53,11 +55,19 @@ class Journal:
                 )
             if row["error"]:
                 continue
-            if path := paths.get(row["stamp"]):
-                kept[path] = row | {"path": path}
-            elif os.path.lexists(row["path"]) and os.path.realpath(row["path"]) not in given:
+            path, made_at = row["path"], str(row["stamp"]).partition("-")[0]
+            if file := by_stamp.get(row["stamp"]):
+                kept[file] = row | {"path": file.path}
+            elif made_at in places:
+                continue
+            elif made_at != place(path):
                 raise GpuvisError(
-                    f"{source}: would lose its row for {row['path']}, which is not among the "
+                    f"{source}: would lose its row for {path}, which was made in another working "
+                    "folder; resume from that one, or write another table"
+                )
+            elif not _is_gone(path) and os.path.realpath(path) not in given:
+                raise GpuvisError(
+                    f"{source}: would lose its row for {path}, which is not among the "
                     "images; give the same images again, or write another table"
                 )
         return kept
@@ -96,6 +106,15 @@ class Journal:
                 f"{self.partial}: cannot be written: {error.strerror}; make room, then run the "
                 "command again with --resume"
             ) from error
+
+
+def _is_gone(path: str) -> bool:
+    """A file in a folder that is locked for now is not gone."""
+    try:
+        Path(path).lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 @contextmanager

@@ -23,7 +23,10 @@ from gpuvis.io.model_file import checksum
 from gpuvis.io.tables import Row
 from gpuvis.io.threads import decoding_pool
 
-COLUMNS = ("path", "label", "score", "runner_up", "margin", "prototype", "model", "stamp", "error")
+COLUMNS = (
+    *("path", "label", "score", "runner_up", "margin", "prototype"),
+    *("model", "stamp", "error", "page"),
+)
 CPU_BATCH, CUDA_BATCH = 128, 1024  # images
 WAIT_SECONDS = 1.0  # a batch of slow files starts with those that are decoded by then
 DECIMALS = 4
@@ -53,9 +56,14 @@ class RowMaker:
         self.fingerprint = checksum(settings, model.state_dict())[:HASH_DIGITS]
 
     def stamp(self, file: Found) -> str:
-        """A hash of what a row depends on, besides the model. It changes when a file does."""
-        facts = [self.min_score, self.propagate, _version(file.path), _version(file.mask)]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:HASH_DIGITS]
+        """The file's `place`, and a hash of all that its row depends on besides the model."""
+        facts = [self.min_score, self.propagate, file.page, *map(_version, (file.path, file.mask))]
+        return f"{place(file.path)}-{_hash(facts)}"
+
+    def blank_row(self, file: Found) -> Row:
+        """The columns that are known before the file is read."""
+        stamp = self.stamp(file)
+        return {"path": file.path, "page": file.page, "model": self.fingerprint, "stamp": stamp}
 
     def rows(self, files: Sequence[Found]) -> Generator[list[Row], None, None]:
         """Yields rows batch by batch, while threads decode the next batch."""
@@ -68,7 +76,7 @@ class RowMaker:
             # All the pictures might not fit in memory, so this pass only finds the unreadable.
             rows = [row for batch in batches for row, _ in batch]
         good = [file for file, row in zip(files, rows, strict=True) if "error" not in row]
-        yield self._labelled(rows, Images([f.path for f in good], [f.mask for f in good]))
+        yield self._labelled(rows, Images([f.source for f in good], [f.mask_source for f in good]))
 
     def _batch_length(self) -> int:
         return batch_length(self.batch_size, self.model.device.type)
@@ -87,11 +95,11 @@ class RowMaker:
             pool.shutdown(cancel_futures=True)
 
     def _read(self, file: Found) -> Decoded:
-        row = {"path": file.path, "model": self.fingerprint, "stamp": self.stamp(file)}
+        row = self.blank_row(file)
         if file.error:
             return row | {"error": file.error}, None
         try:
-            return row, self.model.read(file.path, file.mask)
+            return row, self.model.read(file.source, file.mask_source)
         except ImageError as error:
             return row | {"error": str(error).removeprefix(f"{file.path}: ")}, None
 
@@ -129,6 +137,15 @@ def _take(waiting: deque[Future[Decoded]], count: int) -> list[Decoded]:
     while waiting and len(batch) < count and (waiting[0].done() or time.monotonic() < deadline):
         batch.append(waiting.popleft().result())
     return batch
+
+
+def place(path: str) -> str:
+    """A hash of where a path leads from the working folder."""
+    return _hash(os.path.abspath(path))  # noqa: PTH100
+
+
+def _hash(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:HASH_DIGITS]
 
 
 def _version(path: str | None) -> list[object]:

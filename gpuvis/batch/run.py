@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from gpuvis.batch.links import LabelFolders
 from gpuvis.batch.rows import RowMaker
 from gpuvis.categorize import Categorizer, network
 from gpuvis.errors import GpuvisError
+from gpuvis.io.atomic import check_not_input
 from gpuvis.io.find import Search
 from gpuvis.io.tables import Row
 
@@ -60,7 +62,7 @@ def categorize_files(
     ray_device: str | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
-    """Writes a table with one row for each image file. An unreadable file's row has its cause.
+    """Writes a table with a row for each image or page. An unreadable file's row has its cause.
 
     Args:
         model: a fitted `Categorizer`. It computes on its own device.
@@ -85,6 +87,8 @@ def categorize_files(
     journal = Journal(output)
     search = _search(images, masks, into)
     files = search.found
+    inputs = chain(model.names, (path for file in files for path in (file.path, file.mask)))
+    check_not_input(filter(None, (journal.output, journal.partial)), inputs)
     if propagate and len(files) > network.MAX_IMAGES:  # before hours go into reading them
         raise GpuvisError(
             f"--propagate takes at most {network.MAX_IMAGES:,} images, not {len(files):,}; "
@@ -92,7 +96,7 @@ def categorize_files(
         )
     maker = RowMaker(model, batch_size, min_score, propagate)
     kept = journal.finished_rows(files, maker) if resume else {}
-    waiting = [file for file in files if file.path not in kept]
+    waiting = [file for file in files if file not in kept]
     tally = _Tally(LabelFolders(Path(into)) if into else None)
     with journal.appending(map(tally.add, kept.values())) as append:
         if not propagate:  # its count would stand at 0 until the end

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -49,12 +50,19 @@ def _gpuvis(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits with its status."""
     try:
-        typer.main.get_command(app).main(arguments, prog_name="gpuvis")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: say(f"warning: {message}")
+            typer.main.get_command(app).main(arguments, prog_name="gpuvis")
     except GpuvisError as error:
         say(f"error: {error}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         say(f"error: {place}{error.strerror or error}")
-    except Exception:  # Python's own status, 1, would tell a script that the work was done
-        traceback.print_exc()
+    except Exception as error:  # Python's own status, 1, would tell a script that the work was done
+        from gpuvis.core.device import is_out_of_memory
+
+        if is_out_of_memory(error):
+            say("error: out of memory; free some, or use another device or smaller images")
+        else:
+            traceback.print_exc()
     sys.exit(FAILED)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Exit, Option
 from gpuvis.cli.console import FAILED, SOME_UNREADABLE, counted, progress, say
 from gpuvis.cli.loading import load_categorizer
 from gpuvis.cli.options import BatchSize, Device, Masks, MinScore, ModelFile
+from gpuvis.cli.outputs import model_files
 from gpuvis.errors import GpuvisError
 
 if TYPE_CHECKING:
@@ -56,9 +58,12 @@ def categorize(
     if not images and not path_list:
         raise GpuvisError("name image files or folders after the model, or give --list")
     from gpuvis.batch import categorize_files
-    from gpuvis.io.find import read_path_list
+    from gpuvis.io.atomic import check_not_input
+    from gpuvis.io.path_list import read_path_list
 
     categorizer = load_categorizer(model, "cpu" if ray else device)
+    listed = 0 if str(path_list) == "-" else path_list
+    check_not_input([output] if output else [], chain([listed], model_files(model, categorizer)))
     inputs = [*(images or []), *(read_path_list(path_list) if path_list else [])]
     try:
         with progress(prints=output is None) as report:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from gpuvis.cli.console import printable
+from gpuvis.cli.loading import chosen_device
 from gpuvis.cli.options import Device
 
 
@@ -17,8 +18,7 @@ def demo(
     device: Device = None,
 ) -> None:
     """Do the whole job, offline, on pictures that it draws."""
-    from gpuvis.core.device import checked_device
     from gpuvis.evaluation.demo import run_demo
 
-    for line in run_demo(output, seed, checked_device(device)):
+    for line in run_demo(output, seed, chosen_device(device)):
         print(printable(line), flush=True)

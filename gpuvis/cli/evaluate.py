@@ -1,14 +1,17 @@
 """`gpuvis evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from gpuvis.cli.console import SOME_UNREADABLE, counted, printable, progress, say
-from gpuvis.cli.loading import load_categorizer
+from gpuvis.cli.loading import chosen_device, load_categorizer
 from gpuvis.cli.options import Device, Masks
 from gpuvis.errors import GpuvisError
+
+if TYPE_CHECKING:
+    from gpuvis.evaluation import Report
 
 PROTOCOL_HELP = (
     "prototypes (the default): each object in turn is the prototype. paper: the paper's "
@@ -65,17 +68,17 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled images, and write a report."""
     import gpuvis as gv
-    from gpuvis.core.device import checked_device
     from gpuvis.evaluation.report import FILES
-    from gpuvis.io.atomic import check_writable
+    from gpuvis.io.atomic import check_not_input, check_writable
 
     for name in FILES:
         check_writable(output / name)
+    check_not_input([output / name for name in FILES], [model])
     if protocol == "model" and not model:
         raise GpuvisError("the protocol 'model' needs --model FILE")
     untrained = gv.Categorizer.paper if protocol == "paper" else gv.Categorizer
     categorizer = (
-        load_categorizer(model, device) if model else untrained().to(checked_device(device))
+        load_categorizer(model, device) if model else untrained().to(chosen_device(device))
     )
     if download:
         from gpuvis.datasets import ETH80
@@ -106,11 +109,21 @@ def evaluate(
     page = report.save(output)
     for line in report.summary():
         print(printable(line))
-    unreadable = [skipped for skipped in report.skipped if skipped.unreadable]
-    for skipped in unreadable:
-        say(f"{skipped.name}: {skipped.reason}")
-    if report.skipped:
-        say(f"{counted(len(report.skipped), 'image')} took no part; the report says why")
+    _report_inputs(report)
     say(f"wrote {page}")
-    if unreadable:
+    if any(skipped.unreadable for skipped in report.skipped):
         raise Exit(SOME_UNREADABLE)
+
+
+def _report_inputs(report: "Report") -> None:
+    from gpuvis.evaluation.screening import KNOWN_OBJECT, UNUSABLE
+
+    for theirs, ours in report.respelt.items():
+        say(f"took the label {theirs!r} for the model's {ours!r}, as another spelling")
+    for skipped in report.skipped:
+        if skipped.unreadable or skipped.reason == UNUSABLE:
+            say(f"{skipped.name}: {skipped.reason}")
+    if known := sum(skipped.reason == KNOWN_OBJECT for skipped in report.skipped):
+        say(f"left out {counted(known, 'image')} of objects that are prototypes of the model")
+    if others := len(report.skipped) - known:
+        say(f"{counted(others, 'image')} took no part; the report says why")

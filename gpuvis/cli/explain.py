@@ -8,6 +8,7 @@ from typer import Argument, Option
 from gpuvis.cli.console import say
 from gpuvis.cli.loading import load_categorizer
 from gpuvis.cli.options import Device, Masks, ModelFile
+from gpuvis.cli.outputs import check_not_a_picture, model_files
 from gpuvis.errors import GpuvisError
 
 
@@ -26,14 +27,12 @@ def explain(
     """Draw which parts of an image matched its prototype."""
     if output.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise GpuvisError(f"{output}: name a figure that ends in .png, .pdf or .svg")
-    from gpuvis.io.atomic import check_writable
+    from gpuvis.io.atomic import check_not_input, check_writable
     from gpuvis.io.find import find_masks
 
     check_writable(output)
-    if output.exists() and image.exists() and output.samefile(image):
-        raise GpuvisError(f"{output}: is the image itself; write the figure to another file")
-    explanation = load_categorizer(model, device).explain(
-        image, find_masks([image], masks)[0], label
-    )
-    explanation.save(output)
+    categorizer, mask = load_categorizer(model, device), find_masks([image], masks)[0]
+    check_not_input([output], [image, mask, *model_files(model, categorizer)])
+    check_not_a_picture(output)
+    categorizer.explain(image, mask, label).save(output)
     say(f"Wrote {output}")

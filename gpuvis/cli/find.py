@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from gpuvis.cli.console import SOME_UNREADABLE, counted, progress, say
+from gpuvis.cli.loading import chosen_device
 from gpuvis.cli.options import Device
 from gpuvis.errors import GpuvisError, ImageError
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from gpuvis.io.find import Found
 
 CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
-COLUMNS = ("path", "label", "matches", *CORNERS, "drawing", "error")
+COLUMNS = ("path", "label", "matches", *CORNERS, "drawing", "error", "page")
 TABLE = "found.csv"
 DRAWING_ENDING = ".found.png"
 SCENES_AT_ONCE = 16  # decoded, which is half a gigabyte for the largest
@@ -45,10 +46,10 @@ def find(
     device: Device = None,
 ) -> None:
     """Find known, textured objects in cluttered scenes, each copy with its pose."""
-    from gpuvis.core.device import checked_device
+    from gpuvis.core import Images
     from gpuvis.features import SIFT, ObjectFinder
     from gpuvis.features.finder import SCENE_FEATURES
-    from gpuvis.io.atomic import check_writable
+    from gpuvis.io.atomic import check_not_input, check_writable
     from gpuvis.io.find import Search
     from gpuvis.io.tables import write_table
 
@@ -58,19 +59,22 @@ def find(
     files = [f for f in Search(scenes).found if not f.path.endswith(DRAWING_ENDING)]
     if not files:
         raise GpuvisError(f"no images in {', '.join(map(str, scenes))}")
+    known, drawings = Images(objects), _drawings(files, output) if draw else {}
+    masks = [
+        mask for mask in (*known.masks, *(f.mask for f in files)) if isinstance(mask, str | Path)
+    ]
+    inputs = [*known.paths, *(file.path for file in files), *masks]
+    check_not_input([output / TABLE, *drawings.values()], inputs)
     finder = ObjectFinder(min_matches, SIFT(SCENE_FEATURES, affine))
-    finder.to(checked_device(device)).fit(objects)
+    finder.to(chosen_device(device)).fit(known)
 
     rows = []
-    # Drawings keep the scenes' folders, so that scenes of one name do not overwrite each other.
-    root = os.path.commonpath([Path(os.path.abspath(file.path)).parent for file in files])  # noqa: PTH100
     with progress("scenes") as report:
         for start in range(0, len(files), SCENES_AT_ONCE):
             report(start, len(files))
             some = files[start : start + SCENES_AT_ONCE]
             for file, found in zip(some, _search(finder, some), strict=True):
-                drawing = output / (os.path.relpath(file.path, root) + DRAWING_ENDING)
-                rows += _rows(file.path, found, drawing if draw else None)
+                rows += _rows(file, found, drawings.get(file))
     write_table(output / TABLE, rows, COLUMNS)
 
     count, failed = (sum(column in row for row in rows) for column in ("label", "error"))
@@ -80,6 +84,16 @@ def find(
         raise Exit(SOME_UNREADABLE)
 
 
+def _drawings(files: list["Found"], output: Path) -> dict["Found", Path]:
+    """Drawings keep the scenes' folders and pages, so that they do not overwrite each other."""
+    root = os.path.commonpath([Path(os.path.abspath(file.path)).parent for file in files])  # noqa: PTH100
+    drawings = {}
+    for file in files:
+        page = f".page-{file.page}" if file.page else ""
+        drawings[file] = output / (os.path.relpath(file.path, root) + page + DRAWING_ENDING)
+    return drawings
+
+
 def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | str"]:
     """What is in each scene, or why it cannot be read."""
     from gpuvis.io.decode import read_picture
@@ -87,7 +101,7 @@ def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | 
 
     def read(file: "Found") -> "Picture | str":
         try:
-            return file.error or read_picture(file.path, file.mask, finder.sift.max_side)
+            return file.error or read_picture(file.source, file.mask_source, finder.sift.max_side)
         except ImageError as error:
             return str(error).removeprefix(f"{file.path}: ")
 
@@ -97,22 +111,23 @@ def _search(finder: "ObjectFinder", files: list["Found"]) -> list["Detections | 
     return [picture if isinstance(picture, str) else next(found) for picture in decoded]
 
 
-def _rows(path: str, found: "Detections | str", drawing: Path | None) -> list[dict[str, Any]]:
+def _rows(file: "Found", found: "Detections | str", drawing: Path | None) -> list[dict[str, Any]]:
     """A row for each object, or one for the scene alone. Draws the scene if it has any."""
     from gpuvis.io.atomic import replacing
 
+    scene = {"path": file.path, "page": file.page}
     if isinstance(found, str):
-        return [{"path": path, "error": found}]
+        return [{**scene, "error": found}]
     if not len(found):
         if drawing:
             drawing.unlink(missing_ok=True)  # an earlier run's would contradict the table
-        return [{"path": path}]
+        return [scene]
     if drawing:
         with replacing(drawing) as scratch:
-            found.plot(path).savefig(scratch, dpi=130)
+            found.plot(file.source).savefig(scratch, dpi=130)
     return [
         {
-            "path": path,
+            **scene,
             "label": one.label,
             "matches": one.matches,
             "drawing": drawing and str(drawing),

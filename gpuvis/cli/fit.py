@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gpuvis.cli.console import counted, say
-from gpuvis.cli.loading import load_categorizer
+from gpuvis.cli.loading import chosen_device, load_categorizer
 from gpuvis.cli.options import Device, Masks, MinScore
 from gpuvis.errors import GpuvisError
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gpuvis.categorize import Categorizer
 
 SHOWN = 10  # lines of each list
+DEFAULT_MODEL = Path("model.safetensors")
+MAX_WORKING_SIDE = 4096  # pixels; one image then takes over half a gigabyte
 
 
 def fit(
@@ -22,12 +24,18 @@ def fit(
         Argument(metavar="PROTOTYPES", help="A folder of <label>/<image> or of <label>.png files."),
     ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The model file to write.")
-    ] = Path("model.safetensors"),
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=f"The model file to write. Default: that of --add-to, or {DEFAULT_MODEL}.",
+        ),
+    ] = None,
     masks: Masks = None,
     add_to: Annotated[
         Path | None,
-        Option(metavar="MODEL", help="Start from this model's prototypes and settings."),
+        Option(metavar="MODEL", help="Add to this model, and keep its settings."),
     ] = None,
     mirror_counts: Annotated[
         bool, Option("--mirror-counts", help="A mirror image is another object.")
@@ -53,13 +61,18 @@ def fit(
     settings: dict[str, Any] = {change: False for change, counts in counting.items() if counts}
     if min_score is not None:
         settings["min_score"] = min_score
-    if add_to and (paper or settings or working_side):
+    if add_to and (paper or settings or working_side is not None):
         raise GpuvisError("--add-to keeps that model's settings; drop the others, or fit anew")
+    if working_side is not None and not 0 < working_side <= MAX_WORKING_SIDE:
+        raise GpuvisError(
+            f"--working-side is {working_side}; use a number of pixels up to {MAX_WORKING_SIDE}"
+        )
+    output = output or add_to or DEFAULT_MODEL
     from gpuvis.categorize import Categorizer, Framing
     from gpuvis.core import Images
-    from gpuvis.core.device import checked_device
-    from gpuvis.io.atomic import check_writable
-    from gpuvis.io.find import Search
+    from gpuvis.io.atomic import check_not_input, check_writable
+    from gpuvis.io.categories import check_categories
+    from gpuvis.io.find import Search, files_taken_for_masks
     from gpuvis.io.image_file import is_image
 
     check_writable(output)
@@ -68,15 +81,21 @@ def fit(
     if not prototypes.is_dir():
         raise GpuvisError(f"{prototypes}: is no folder; give one of <label>/<image> files")
     images = Images(prototypes, masks)
+    check_categories(prototypes, images.paths, images.masks)
+    check_not_input([output], [*images.paths, *(m for m in images.masks if isinstance(m, Path))])
     if add_to:
         model = load_categorizer(add_to, device)
+        before = len(model.labels)
         model.add(images)
+        added = len(model.labels) - before
+        known = f"; the model had the other {len(images) - added:,}" * (added < len(images))
+        say(f"Added {counted(added, 'prototype')}{known}")
     else:
         if working_side is not None:
             settings["framing"] = Framing(working_side=working_side)
         build = Categorizer.paper if paper else Categorizer
         model = build(**settings)
-        model.to(checked_device(device)).fit(images)
+        model.to(chosen_device(device)).fit(images)
     model.save(output)
     say(
         f"Wrote {output}: {counted(len(model.labels), 'prototype')} of "
@@ -84,6 +103,9 @@ def fit(
     )
     if passed_over := Search([prototypes], masks).passed_over:  # a label may have gone missing
         say(f"Passed over {counted(passed_over, 'file')} as not images")
+    if taken := files_taken_for_masks(prototypes):
+        names = [*map(str, taken[:SHOWN]), *["..."] * (len(taken) > SHOWN)]
+        say(f"Took {counted(len(taken), 'file')} for masks, not prototypes: {', '.join(names)}")
     _report_unmasked(model)
     _report_lookalikes(model)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuvis.core.images import Images, ImagesLike, MasksLike
 from gpuvis.errors import GpuvisError
+from gpuvis.io.categories import check_categories
 from gpuvis.io.decode import ImageLike
 from gpuvis.io.find import label_of
 
@@ -89,6 +90,7 @@ def _eth80_layout(images: Images, folder: Path) -> list[Sample]:
 
 
 def _folder_layout(images: Images, folder: Path) -> list[Sample]:
+    check_categories(folder, images.paths, images.masks)
     samples = []
     for source, mask in zip(images.paths, images.masks, strict=True):
         name = Path(source).relative_to(folder)

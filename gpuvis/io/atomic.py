@@ -4,8 +4,8 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuvis.errors import GpuvisError
@@ -65,3 +65,21 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     for place in (folder, target):
         if place.exists() and not os.access(place, os.W_OK):
             raise GpuvisError(f"{path}: cannot be written, since {place} is read-only")
+
+
+def check_not_input(
+    outputs: Iterable[str | os.PathLike[str]], inputs: Iterable[str | os.PathLike[str] | int | None]
+) -> None:
+    """Refuses outputs that would replace one of the input files or descriptors, by any name."""
+    existing = {_identity(path): path for path in outputs if not is_stream(path)}
+    existing.pop(None, None)
+    for given in inputs if existing else ():
+        if given is not None and (output := existing.get(_identity(given))):
+            raise GpuvisError(f"{output}: is an input of this command; name another output")
+
+
+def _identity(file: str | os.PathLike[str] | int) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = os.stat(file)  # noqa: PTH116
+        return status.st_dev, status.st_ino
+    return None

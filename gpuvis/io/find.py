@@ -3,23 +3,38 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.io.image_file import is_image
-from gpuvis.io.mask_files import AFFIX, IMAGE_SUFFIXES, MaskFolder, is_mask_beside, mask_beside
+from gpuvis.io.mask_files import AFFIX, IMAGE_SUFFIXES, MaskFolder, image_beside, mask_beside
+from gpuvis.io.tiff import Page, pages_in
 
 JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+LINKS_MARKER = ".gpuvis-links"  # a file in a folder that images were sorted into
+SINGLE_PAGE_SUFFIXES = IMAGE_SUFFIXES - {".tif", ".tiff"}
 
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """An image file with its mask, or with the reason why it cannot be read."""
+    """An image file or one of its pages, with its mask or the reason why it cannot be read."""
 
     path: str
     mask: str | None = None
     error: str | None = None
+    page: int | None = None
+    mask_page: int | None = None
+
+    @property
+    def source(self) -> str | Page:
+        """What to decode."""
+        return self.path if self.page is None else Page(self.path, self.page)
+
+    @property
+    def mask_source(self) -> str | Page | None:
+        """What to decode as its mask."""
+        return Page(self.mask, self.mask_page) if self.mask and self.mask_page else self.mask
 
 
 class Search:
@@ -28,10 +43,11 @@ class Search:
     Args:
         inputs: folders are searched for the endings of images; a file counts also by its content.
         masks: a folder with a mask for every image.
-        skip: a folder that is not searched.
+        into: a folder that the images will be sorted into. Its links are not images.
 
     Attributes:
-        found: the images. A subfolder that cannot be listed is here too, with an error.
+        found: the images, and each page of a TIFF that has several. A subfolder that cannot be
+            listed is here too, with an error.
         passed_over: how many files are not images.
         mask_files: how many files were taken for masks, not counting a `masks` folder.
     """
@@ -40,36 +56,62 @@ class Search:
         self,
         inputs: Iterable[str | os.PathLike[str]],
         masks: Path | None = None,
-        skip: Path | None = None,
+        into: Path | None = None,
     ) -> None:
-        listing = _Listing(masks, skip)
+        listing = _Listing(masks, into)
         paths = [Path(given) for given in inputs]
         # A shell's `data/*` also names the folder of masks, but `--masks data data` means it.
         for path in [path for path in paths if not listing.skips(path)] or paths:
             listing.add(path)
-        self.passed_over, self.mask_files = listing.passed_over, listing.mask_files
-        images = list(listing.images.values())
-        self.found = [
-            Found(str(image), error=str(mask))
-            if isinstance(mask, ImageError)
-            else Found(str(image), str(mask) if mask else None)
-            for image, mask in zip(images, _masks_of(images, masks), strict=True)
-        ] + listing.unreadable
+        self.passed_over, self.mask_files = listing.passed_over, len(listing.mask_files)
+        images = listing.distinct_images()
+        pairs = zip(images, _masks_of(images, masks), strict=True)
+        self.found = [page for pair in pairs for page in _pages(*pair)] + listing.unreadable
+
+
+def _pages(image: Path, mask: Path | ImageError | None) -> list[Found]:
+    """A mask with a single page serves all pages of its image."""
+    if isinstance(mask, ImageError):
+        return [Found(str(image), error=str(mask))]
+    whole = Found(str(image), str(mask) if mask else None)
+    if image.suffix.lower() in SINGLE_PAGE_SUFFIXES or len(pages := pages_in(image)) == 1:
+        return [whole]
+    mask_pages = pages_in(mask) if mask else [1]
+    if len(mask_pages) == 1:
+        return [replace(whole, page=page) for page in pages]
+    if len(mask_pages) != len(pages):
+        cause = f"has {len(pages)} pages, but its mask has {len(mask_pages)}; give one for each"
+        return [replace(whole, error=cause)]
+    return [replace(whole, page=a, mask_page=b) for a, b in zip(pages, mask_pages, strict=True)]
 
 
 class _Listing:
     """Sorts what lies in the inputs into images, masks, other files and unreadable folders."""
 
-    def __init__(self, masks: Path | None = None, skip: Path | None = None) -> None:
-        self.images: dict[tuple[Path, str], Path] = {}  # by real folder and name
+    def __init__(self, masks: Path | None = None, into: Path | None = None) -> None:
         self.unreadable: list[Found] = []
-        self.passed_over = self.mask_files = 0
+        self.mask_files: list[Path] = []
+        self.passed_over = 0
+        self._images: dict[tuple[Path, str], Path] = {}  # by real folder and name
         self._masks = masks and Path(os.path.realpath(masks))
-        self._skipped = {self._masks, skip and Path(os.path.realpath(skip))}
+        self._into = into and Path(os.path.realpath(into))
         self._real_folders: dict[Path, Path] = {}
+        self._holds_maps: dict[Path, bool] = {}
 
     def skips(self, folder: Path) -> bool:
-        return _is_folder(folder) and folder.resolve() in self._skipped
+        return _is_folder(folder) and folder.resolve() == self._masks
+
+    def distinct_images(self) -> list[Path]:
+        """The images, less sorted links that were named beside the files that they lead to."""
+        images = list(self._images.values())
+        labels = {given for given, real in self._real_folders.items() if holds_links(real.parent)}
+        links = {image for image in images if image.parent in labels and image.is_symlink()}
+        if not links:
+            return images
+        first: dict[str, Path] = {}
+        for image in sorted(images, key=links.__contains__):
+            first.setdefault(os.path.realpath(image), image)
+        return [i for i in images if i not in links or first[os.path.realpath(i)] == i]
 
     def add(self, given: Path) -> None:
         if _is_folder(given):
@@ -88,16 +130,29 @@ class _Listing:
             self._real_folders[file.parent] = Path(os.path.realpath(file.parent))
         folder = self._real_folders[file.parent]
         among_masks = self._masks is not None and folder.is_relative_to(self._masks)
-        if is_mask_beside(file) or (among_masks and AFFIX.search(file.stem)):
-            self.mask_files += 1
+        if (
+            image_beside(file)
+            or self._is_spare_map(file)
+            or (among_masks and AFFIX.search(file.stem))
+        ):
+            self.mask_files.append(file)
         else:
-            self.images.setdefault((folder, file.name), file)
+            self._images.setdefault((folder, file.name), file)
+
+    def _is_spare_map(self, file: Path) -> bool:
+        """Whether a file lies among ETH-80's masks and is named like one, but its image is gone."""
+        folder = file.parent
+        if folder.name != "maps" or not file.stem.endswith("-map"):
+            return False
+        if folder not in self._holds_maps:
+            self._holds_maps[folder] = any(map(image_beside, folder.glob("*-map.*")))
+        return self._holds_maps[folder]
 
     def files_below(self, root: Path) -> list[Path]:
         """The files below `root`, sorted. A folder is listed once, under its own name if it can."""
         files = []
         seen = set(root.resolve().parents)  # a link upwards would lead to everything around
-        waiting = deque([root])
+        waiting, link_folders = deque([root]), set()
         while waiting:
             folder = waiting.popleft()
             real = folder.resolve()
@@ -106,13 +161,19 @@ class _Listing:
             seen.add(real)
             entries = self._entries(folder)
             beside_images = any(entry.name == "images" for entry in entries)
+            marked = any(entry.name == LINKS_MARKER for entry in entries)
+            if real == self._into or (marked and folder != root):
+                link_folders.add(folder)
+            has_sorted_links = folder.parent in link_folders
             for entry in entries:
                 path = folder / entry.name
+                if entry.name == LINKS_MARKER or (has_sorted_links and entry.is_symlink()):
+                    continue
                 if not _is_folder(entry):
                     files.append(path)
                 elif entry.name == "masks" and beside_images:
-                    self.mask_files += len(_Listing().files_below(path))
-                elif not entry.name.startswith(".") and entry.name not in JUNK_FOLDERS:
+                    self.mask_files += filter(_has_image_name, _Listing().files_below(path))
+                elif not is_junk_folder(entry.name):
                     (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
         return sorted(files, key=lambda file: file.parts)
 
@@ -128,6 +189,16 @@ class _Listing:
     def require_readable(self) -> None:
         if self.unreadable:
             raise GpuvisError(f"{self.unreadable[0].path}: {self.unreadable[0].error}")
+
+
+def is_junk_folder(name: str) -> bool:
+    """Whether a folder of this name belongs to a system or a program, and is not searched."""
+    return name.startswith(".") or name in JUNK_FOLDERS
+
+
+def holds_links(folder: Path) -> bool:
+    """Whether images were sorted into this folder."""
+    return os.path.lexists(folder / LINKS_MARKER)
 
 
 def _is_folder(entry: os.DirEntry[str] | Path) -> bool:
@@ -148,7 +219,14 @@ def find_images(folder: str | os.PathLike[str], masks: Path | None = None) -> li
     listing = _Listing(masks)
     listing.add(Path(folder))
     listing.require_readable()
-    return list(listing.images.values())
+    return listing.distinct_images()
+
+
+def files_taken_for_masks(folder: Path) -> list[Path]:
+    """The files below `folder` that `find_images` leaves out for their names alone."""
+    listing = _Listing()
+    listing.add(folder)
+    return listing.mask_files
 
 
 def find_masks(images: Sequence[Path], masks: Path | None = None) -> list[Path | None]:
@@ -177,15 +255,3 @@ def label_of(image: Path, folder: Path) -> str:
     parts = image.relative_to(folder).parts
     name = parts[0] if len(parts) > 1 else image.stem
     return os.fsencode(name).decode(errors="backslashreplace")  # a label is always valid text
-
-
-def read_path_list(path: Path) -> list[Path]:
-    """The lines of a text file of paths, or of standard input for "-"."""
-    source = 0 if str(path) == "-" else path
-    with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=source != 0) as file:
-        text = file.read()
-    if "\0" in text:
-        raise GpuvisError(f"{path}: is not a list of paths; save one to a line, as UTF-8")
-    lines = filter(str.strip, text.split("\n"))
-    # Spaces and quotes around a path are dropped, unless they are really part of its name.
-    return [Path(line if os.path.lexists(line) else line.strip(' \t"')) for line in lines]

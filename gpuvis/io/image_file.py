@@ -1,21 +1,22 @@
 """Opening an image file: its format, its limits, and plain causes for what goes wrong."""
 
 import stat
-import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import IO
 
 from PIL import Image
 
 from gpuvis.errors import ImageError
+from gpuvis.io import tiff
+from gpuvis.io.override import Override
 
 MAX_PIXELS = 250_000_000  # the largest phone cameras take 200 million
 MAX_SIDE = 100_000  # pixels; Pillow needs memory for every row, however narrow
-USUAL_PIXELS = 40_000_000  # Pillow decodes so many in every format, under its default limit
 PAST_THE_LIMIT = (
     f"past the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side; "
     "reduce the image"
@@ -30,8 +31,13 @@ SIGNATURE_BYTES = 32
 for plugin in PLUGINS:
     import_module(f"PIL.{plugin}ImagePlugin")
 
-_limit_lock = threading.Lock()
-_earlier_limits: list[int | None] = []
+# Pillow's readers take no limit but the process-wide one, and that for AVIF only half of it.
+_raised_limit: Override[int | None] = Override(
+    lambda: Image.MAX_IMAGE_PIXELS,
+    lambda limit: setattr(Image, "MAX_IMAGE_PIXELS", limit),
+    2 * MAX_PIXELS,
+    needed=lambda own: own is not None and own < 2 * MAX_PIXELS,
+)
 
 
 @contextmanager
@@ -50,10 +56,11 @@ def opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
                     else "the file is empty; copy it again"
                 )
             file.seek(0)
-            with _raised_limit():
-                image = reader(file)
+            with _raised_limit:
+                is_tiff = reader is Image.OPEN["TIFF"][0]
+                image = _tiff_page(path, file, reader) if is_tiff else reader(file)
             _check_size(*image.size)
-            with _raised_limit() if image.width * image.height > USUAL_PIXELS else nullcontext():
+            with _raised_limit if _is_large(image) else nullcontext():
                 yield image
     except ImageError:
         raise
@@ -84,20 +91,36 @@ def _reader(signature: bytes) -> Callable[[IO[bytes]], Image.Image] | None:
     return None
 
 
-@contextmanager
-def _raised_limit() -> Iterator[None]:
-    """Lets Pillow read `MAX_PIXELS` inside the block. Its AVIF reader takes half of its limit.
-
-    That limit guards the whole process, so the last thread to leave puts it back.
-    """
-    with _limit_lock:
-        _earlier_limits.append(limit := Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = None if limit is None else max(limit, 2 * MAX_PIXELS)
+def _tiff_page(
+    path: str | PathLike[str], file: IO[bytes], reader: Callable[[IO[bytes]], Image.Image]
+) -> Image.Image:
+    """The page that `path` names, or else the first."""
+    number, *others = [path.number] if isinstance(path, tiff.Page) else tiff.page_numbers(file)
+    if others:
+        warnings.warn(
+            f"{fspath(path)}: only the first of its {1 + len(others)} pages is read here; "
+            "save each page as a file to use them all",
+            stacklevel=1,
+        )
+    file.seek(0)
+    page = 1
     try:
-        yield
-    finally:
-        with _limit_lock:
-            Image.MAX_IMAGE_PIXELS = _earlier_limits.pop()
+        image = reader(file)
+        image.seek((page := number) - 1)
+    except SyntaxError as error:
+        if "unknown pixel mode" not in str(error):
+            raise
+        raise ImageError(
+            f"a TIFF with {tiff.describe_samples(file, page)} pixels cannot be decoded; "
+            "save it as grey or RGB, with 8 or 16 bits"
+        ) from error
+    return image
+
+
+def _is_large(image: Image.Image) -> bool:
+    """Whether Pillow might refuse to decode the image under the program's own limit."""
+    limit = _raised_limit.own()
+    return limit is not None and 2 * image.width * image.height > limit
 
 
 def _check_size(width: int, height: int) -> None:

@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif", ".webp"}
     | {".tif", ".tiff", ".bmp", ".gif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
+ENDINGS = [case(ending) for case in (str.lower, str.upper) for ending in sorted(IMAGE_SUFFIXES)]
 AFFIX = re.compile(
     r"^(mask|seg)[-_. ]|[-_. ](masks?|map|seg|segmentation|alpha|matte|label|gt)$", re.IGNORECASE
 )
@@ -35,19 +36,19 @@ def mask_beside(image: Path) -> Path | None:
     return None
 
 
-def is_mask_beside(file: Path) -> bool:
-    """Whether a file is named and placed like the mask of an image nearby."""
-    stem, folder = file.stem, file.parent
+def image_beside(mask: Path) -> Path | None:
+    """The image nearby whose mask a file is, by its name and place."""
+    stem, folder = mask.stem, mask.parent
+    places = [(folder, stem[: -len("_mask")])] if stem.endswith(BESIDE) else []
     if folder.name == "maps" and stem.endswith("-map"):
-        return True
-    if folder.name == "masks" and _has_image(folder.parent, stem.removesuffix("_mask")):
-        return True
-    return stem.endswith(BESIDE) and _has_image(folder, stem[: -len("_mask")])
-
-
-def _has_image(folder: Path, stem: str) -> bool:
-    names = (stem + case(ending) for case in (str.lower, str.upper) for ending in IMAGE_SUFFIXES)
-    return any(os.path.lexists(f"{folder}/{name}") for name in names)
+        places.append((folder.parent, stem.removesuffix("-map")))
+    if folder.name == "masks":
+        places.append((folder.parent, stem.removesuffix("_mask")))
+    for parent, name in places:
+        for ending in ENDINGS:
+            if os.path.lexists(image := f"{parent}/{name}{ending}"):
+                return Path(image)
+    return None
 
 
 class MaskFolder:

@@ -26,6 +26,12 @@ class Override(Generic[Value]):
         self._inside = 0
         self._replaced: list[Value] = []  # at most one
 
+    def own(self) -> Value:
+        """The program's own setting, also while it is overridden."""
+        with self._lock:
+            now = self._read()
+            return self._replaced[0] if self._replaced and now == self._value else now
+
     def __enter__(self) -> None:
         with self._lock:
             if self._needed(own := self._read()):

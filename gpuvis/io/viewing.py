@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
+from gpuvis.io import tiff
+
 TURNS = {  # by EXIF orientation; from 5 on, width and height swap
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,6 +56,8 @@ def upright(image: Image.Image, scale: float = 1) -> Image.Image:
         if drafted and drafted[1][2:] != image.size:  # the last pixels reach past the picture
             image = image.resize(image.size, Image.Resampling.BICUBIC, drafted[1])
     image.load()
+    if tiff.is_signed_byte(image):
+        image = image.point(lambda byte: byte ^ 128)
     if not is_deep(image) and image.mode != "CMYK":
         grey = image.mode in ("1", "L", "LA", "La")
         mode = ("L" if grey else "RGB") + "A" * image.has_transparency_data
@@ -108,10 +112,12 @@ def _conversion(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Imag
 
 def to_array(image: Image.Image) -> np.ndarray:
     """The (H, W) or (H, W, C) pixels of an `upright` image."""
-    values = np.array(image.convert("RGB") if image.mode == "CMYK" else image)
+    if not is_deep(image):
+        return np.array(image.convert("RGB") if image.mode == "CMYK" else image)
+    values = tiff.deep_values(image)
     if image.mode == "I":  # Pillow widens several integer types to this one
         low, high = values.min(), values.max()
-        types = (np.uint8, np.uint16, np.int16, np.int32)
+        types = (np.uint8, np.uint16, np.int16, values.dtype)
         return values.astype(
             next(t for t in types if np.iinfo(t).min <= low <= high <= np.iinfo(t).max)
         )

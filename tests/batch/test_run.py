@@ -245,3 +245,46 @@ def test_links_overwrite_nothing_and_stay_inside(tmp_path):
         "_no label/a.png": "image",
         "%5Fno label/a.png": "image",
     }
+
+
+@pytest.mark.parametrize("other", ["feb", "images"])
+def test_resuming_from_another_folder_loses_no_row(model, images, other, monkeypatch):
+    categorize_files(model, images, "out.csv")
+    before = Path("out.csv").read_bytes()
+    shutil.copytree(images, f"elsewhere/{other}")
+    monkeypatch.chdir("elsewhere")
+    with pytest.raises(GpuvisError, match="another working folder"):
+        categorize_files(model, other, "../out.csv", resume=True)
+    assert Path("../out.csv").read_bytes() == before
+    shutil.copy("../images/cup/001.png", "../images/cup/000.png")
+    assert categorize_files(model, ["../images", other], "../out.csv", resume=True).resumed == 11
+    assert len(read("../out.csv")) == 26
+
+
+def test_sorted_links_are_no_further_images(model, images):
+    shutil.move("images/key/008.png", "outside.png")
+    Path("images/key/008.png").symlink_to(Path("outside.png").absolute())
+    categorize_files(model, images, "first.csv", into="images/sorted")
+    for inputs in (images, sorted(Path(images).iterdir(), reverse=True)):
+        assert categorize_files(model, inputs, "again.csv").passed_over == 1
+        assert labels("again.csv") == labels("first.csv")
+    assert sum(categorize_files(model, "images/sorted", "again.csv").labels.values()) == 12
+
+
+def test_a_file_of_ones_own_in_the_folder_of_links_is_an_image(model, images):
+    categorize_files(model, images, "out.csv", into="images/cup")
+    assert len(read("out.csv")) == 13
+
+
+@pytest.mark.parametrize("propagate", [False, True])
+def test_each_page_of_a_tiff_gets_a_row(model, images, propagate):
+    pages = [Image.fromarray(picture) for picture in demo_pictures(categories=model.categories)[0]]
+    pages[0].save("scan.tif", save_all=True, append_images=pages[1:])
+    for _ in range(2):
+        summary = categorize_files(
+            model, "scan.tif", "out.csv", into="sorted", propagate=propagate, resume=not propagate
+        )
+        rows = [(row["path"], row["page"], row["label"]) for row in read("out.csv")]
+        assert rows == [("scan.tif", str(n), label) for n, label in enumerate(model.categories, 1)]
+    assert (summary.resumed, summary.linked_elsewhere) == (0 if propagate else 3, 0)
+    assert len(list(Path("sorted").glob("*/*"))) == 3

@@ -9,10 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 import gpuvis as gv
 from gpuvis.cli import console, main
+from gpuvis.core import device as devices
 from gpuvis.datasets import demo_pictures, save_pictures
 
 CATEGORIES = ("cup", "fish", "key")
@@ -60,6 +62,7 @@ def test_fit_categorize_and_explain(run, device):
     assert status == 0
     assert tuple(row["label"] for row in csv.DictReader(io.StringIO(printed))) == CATEGORIES
     assert run(f"explain new/m asked/cup/000.png -o why.png --device {device}")[0] == 0
+    assert run("explain new/m asked/key/002.png -o why.png")[0] == 0  # replaces the earlier figure
     assert Image.open("why.png").convert("L").getextrema()[0] < 100
 
 
@@ -92,6 +95,60 @@ def test_adding_a_lookalike_names_it(run):
     assert (status, gv.load("m").categories) == (0, ["=mug", *CATEGORIES])
     assert "hardly be told apart" in said and "=mug (more/=mug.png)" in said
     assert ",'=mug," in run("categorize m known/cup")[1]
+
+
+def test_adding_writes_to_that_model_and_no_other(run):
+    Path("model.safetensors").write_text("another")
+    save_pictures("more", *demo_pictures(categories=["car"]))
+    status, _, said = run("fit more --add-to m")
+    assert (status, gv.load("m").categories) == (0, ["car", *CATEGORIES])
+    assert said.startswith("Added 1 prototype\n")
+    assert Path("model.safetensors").read_text() == "another"
+
+
+def test_fit_names_what_is_no_prototype(run):
+    Path("known/pear").mkdir()
+    cup = Image.open("known/cup/000.png")
+    cup.getchannel("A").save("known/cup/000_mask.png")
+    cup.save("known/cup/scan.tif", save_all=True, append_images=[cup])
+    status, _, said = run("fit known -o m")
+    assert status == 0 and "warning: known/pear: has no image" in said
+    assert "for masks, not prototypes: known/cup/000_mask.png" in said
+    assert said.count("known/cup/scan.tif: only the first of its 2 pages") == 1
+
+
+def test_a_figure_that_is_a_prototype_is_not_replaced(run, monkeypatch):
+    assert (
+        run("explain m asked/cup/000.png -o known/figure.png")[0] == run("fit known -o m")[0] == 0
+    )
+    monkeypatch.chdir("asked")
+    status, _, said = run("explain ../m key/002.png -o ../known/figure.png")
+    assert status == 2 and "is an input" in said
+
+
+def test_find_searches_every_page(run):
+    noise = torch.rand(40, 40, generator=torch.Generator().manual_seed(0))
+    texture = Image.fromarray((255 * noise).byte().numpy()).resize((200, 200))
+    texture.copy().save("tile.png")
+    Image.new("L", (200, 200)).save("scan.tif", save_all=True, append_images=[texture])
+    assert run("find tile.png scan.tif")[0] == 0
+    rows = csv.DictReader(io.StringIO(Path("found/found.csv").read_text()))
+    assert [(row["page"], row["label"], row["drawing"]) for row in rows] == [
+        ("1", "", ""),
+        ("2", "tile", "found/scan.tif.page-2.found.png"),
+    ]
+
+
+def test_an_old_driver_leaves_the_cpu_and_one_line(run, monkeypatch):
+    def fail(device):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
+
+    monkeypatch.setattr(devices, "_run_a_kernel", fail)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    status, _, said = run("fit known")
+    assert status == 0 and said.startswith("Using the CPU: the NVIDIA driver is too old")
+    status, _, said = run("fit known --device cuda")
+    assert (status, said.count("\n")) == (2, 1) and "driver is too old" in said
 
 
 def test_masks_from_a_folder_act_like_alpha(run):
@@ -137,13 +194,22 @@ def test_names_that_are_not_utf8(run):
         ("categorize gone asked -o old.csv", "no such model file"),
         ("categorize old.csv asked -o old.csv", "not a gpuvis model"),
         ("categorize unfitted asked -o old.csv", "no fitted Categorizer"),
-        ("categorize m asked -o m", "ends in .csv or .jsonl"),
+        ("categorize m asked -o unfitted", "ends in .csv or .jsonl"),
         ("categorize m asked -o old.csv --into old.csv", "cannot hold links"),
         ("categorize m asked -o old.csv --propagate --resume", "--propagate"),
         ("explain m old.csv -o why.png", "not an image"),
         ("explain m asked/cup/000.png -o old.csv", "old.csv"),
         ("explain m asked/cup/000.png --label dog", "dog"),
-        ("explain m asked/cup/000.png -o asked/cup/000.png", "the image itself"),
+        ("explain m asked/cup/000.png -o asked/cup/000.png", "is an input"),
+        ("explain m asked/cup/000.png -o known/key/002.png", "name another output"),
+        ("explain m blank/wall.png --masks small -o small/wall.png", "is an input"),
+        ("explain m asked/cup/000.png -o small/wall.png", "not an earlier figure"),
+        ("categorize m --list old.csv -o ./old.csv", "is an input"),
+        ("categorize m asked -o link.csv", "is an input"),
+        ("find a.png.found.png a.png -o .", "is an input"),
+        ("fit known -o old.csv --device mps", "does not run on 'mps'"),
+        ("fit known -o old.csv --working-side 100000", "up to 4096"),
+        ("fit known -o old.csv --working-side -5", "up to 4096"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, line, cause):
@@ -152,6 +218,9 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, line, cause):
         Image.new("L", (side, side), 200).save(f"{name}/wall.png")
     Path("empty").mkdir()
     Path("old.csv").write_text("old")
+    Path("link.csv").symlink_to("asked/cup/000.png")
+    for name in ("a.png", "a.png.found.png"):
+        shutil.copy("asked/cup/000.png", name)
     gv.Categorizer().save("unfitted")
 
     def files():

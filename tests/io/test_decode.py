@@ -228,6 +228,16 @@ def test_pillows_own_limit_is_put_back(tmp_path):
         assert limit == Image.MAX_IMAGE_PIXELS
 
 
+def test_a_lower_limit_of_the_program_neither_refuses_a_file_nor_is_lost(tmp_path, monkeypatch):
+    scene().save(tmp_path / "a.avif", quality=95)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert_shows(tmp_path / "a.avif", scene(), 3)
+    assert Image.MAX_IMAGE_PIXELS == 100
+    with opened(tmp_path / "a.avif"):
+        Image.MAX_IMAGE_PIXELS = 200
+    assert Image.MAX_IMAGE_PIXELS == 200
+
+
 @pytest.mark.parametrize("side", [20_000, 30_000, 60_000])
 def test_a_jpeg_past_the_limit_is_not_called_damaged(tmp_path, side):
     buffer = io.BytesIO()

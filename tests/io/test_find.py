@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from gpuvis.errors import GpuvisError
-from gpuvis.io.find import Search, find_images, find_masks, label_of, read_path_list
+from gpuvis.io.find import Search, find_images, find_masks, label_of
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +74,13 @@ def test_a_mask_beside_its_image(mask):
 
 def test_masks_and_maps_can_be_categories():
     touch("d/hats/1.jpg", "d/masks/1.jpg", "d/maps/1.jpg", "d/gas_mask.png")
-    assert list(pairs(Search(["d"])).values()) == [None] * 4
+    touch("d/maps/city-map.png")
+    assert list(pairs(Search(["d"])).values()) == [None] * 5
+
+
+def test_a_map_whose_image_was_removed_is_still_a_mask():
+    touch("d/a.png", "d/maps/a-map.png", "d/maps/b-map.png")
+    assert pairs(Search(["d"])) == {"d/a.png": "d/maps/a-map.png"}
 
 
 def test_masks_beside_a_folder_of_images_are_no_images():
@@ -117,11 +123,3 @@ def test_missing_and_ambiguous_masks(masks, cause):
 def test_labels():
     names = ["d/cup/x/1.png", "d/v1.5.png", os.fsdecode(b"d/caf\xe9/1.png")]
     assert [label_of(Path(name), Path("d")) for name in names] == ["cup", "v1.5", "caf\\xe9"]
-
-
-def test_a_list_of_paths_from_windows():
-    Path("list.txt").write_bytes(b'\xef\xbb\xbf"a b.png" \r\n\r\ncaf\xe9.png')
-    assert list(map(os.fsencode, read_path_list(Path("list.txt")))) == [b"a b.png", b"caf\xe9.png"]
-    Path("list.txt").write_text("a.png", encoding="utf-16")
-    with pytest.raises(GpuvisError, match="UTF-8"):
-        read_path_list(Path("list.txt"))
