@@ -5,28 +5,32 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import astuple
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from gpuvis.batch.rows import RowMaker, batch_length
+from gpuvis.batch.worker import Attempts, Worker
 from gpuvis.errors import GpuvisError
 from gpuvis.io.find import Found
 from gpuvis.io.tables import Row
 
 BATCHES_PER_TASK = 4  # decoding overlaps with computing only inside a task
 TASKS_PER_WORKER = 4  # at least, so that a small job is spread evenly
+PRIVATE_RAY = "2.61"  # the release in which `start_private_ray` is known to contact no other host
 
 
 def check_ray(device: str | None) -> None:
     """Refuses what cannot work, before anything is written."""
     if find_spec("ray") is None:
-        raise GpuvisError("--ray needs Ray; install it with: pip install 'ray[data]'")
+        raise GpuvisError(
+            f"--ray needs Ray; install it with: pip install 'ray[data]=={PRIVATE_RAY}.*'"
+        )
     if device not in (None, "cpu", "cuda"):
         raise GpuvisError(f"Ray's workers choose their own GPUs; use cpu or cuda, not {device!r}")
 
@@ -44,19 +48,19 @@ def rows_on_ray(
         workers = min(int(resources.get(resource, 0)), len(files))
         if not workers:
             raise GpuvisError(f"the Ray cluster has no {resource}; add one, or use another device")
-        threads = max(1, int(resources.get("CPU", 0)) // workers) if device == "cuda" else 1
         batch = batch_length(maker.batch_size, device)
         length = min(BATCHES_PER_TASK * batch, math.ceil(len(files) / workers / TASKS_PER_WORKER))
         # As JSON, because Ray's tables cannot hold file names that are not UTF-8.
         tasks = [
-            {"json": json.dumps([astuple(file) for file in files[start : start + length]])}
+            {"json": json.dumps([start, [*map(astuple, files[start : start + length])]])}
             for start in range(0, len(files), length)
         ]
         portable = copy.deepcopy(maker)
         portable.model.cpu()
+        attempts = _on_this_node(ray, Attempts)
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            _Worker,
-            fn_constructor_args=(portable, device, threads, Path.cwd()),
+            Worker,
+            fn_constructor_args=(portable, device, Path.cwd(), attempts),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=0 if device == "cuda" else 1,  # machines differ in their CPUs for each GPU
@@ -65,23 +69,33 @@ def rows_on_ray(
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
         try:
-            yield from (json.loads(result["json"]) for result in dataset.iter_rows())
+            for result in dataset.iter_rows():
+                rows, failure = json.loads(result["json"])
+                if failure:
+                    raise _failed(failure)
+                yield rows
         except (ray.exceptions.RayError, ray.data.exceptions.ExecutionTimeoutError) as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise GpuvisError(f"a Ray worker failed ({cause}); continue with --resume") from error
+            raise _failed(_without_frames(str(error))) from error
+        finally:
+            ray.kill(attempts)
 
 
-class _Worker:
-    def __init__(self, maker: RowMaker, device: str, threads: int, folder: Path) -> None:
-        torch.set_num_threads(threads)
-        with suppress(OSError):  # absolute paths work without it
-            os.chdir(folder)
-        self.maker = maker
-        maker.model.to(device)
+def _on_this_node(ray: Any, actor_class: type) -> Any:
+    """An actor beside the driver, which the loss of another machine does not take along."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def __call__(self, tasks: dict[str, Any]) -> dict[str, list[str]]:
-        files = [Found(*fields) for task in tasks["json"] for fields in json.loads(task)]
-        return {"json": [json.dumps([row for rows in self.maker.rows(files) for row in rows])]}
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    return ray.remote(num_cpus=0, scheduling_strategy=here)(actor_class).remote()
+
+
+def _without_frames(message: str) -> str:
+    """One of Ray's messages without colours and the indented frames of its tracebacks."""
+    lines = re.sub(r"\x1b\[\d+m", "", message).splitlines()
+    return " ".join(line for line in lines if not line.startswith(("  ", "Traceback")))
+
+
+def _failed(cause: str) -> GpuvisError:
+    return GpuvisError(f"a Ray worker failed ({' '.join(cause.split())}); continue with --resume")
 
 
 @contextmanager
@@ -117,8 +131,14 @@ def start_private_ray(**options: Any) -> None:
 
     By default Ray listens on every interface. And with usage reporting off, its dashboard process
     still asks the cloud providers' metadata services where it runs. No option prevents that, so
-    that process, which has no other job here, is not started.
+    that process, which has no other job here, is not started. That takes Ray's private names, so
+    a release that has not been checked is refused.
     """
+    if not version("ray").startswith(f"{PRIVATE_RAY}."):
+        raise GpuvisError(
+            f"gpuvis can keep only Ray {PRIVATE_RAY} off the network, not {version('ray')}; "
+            "install that, or start a cluster with `ray start --head` and set RAY_ADDRESS=auto"
+        )
     from unittest.mock import patch
 
     import ray

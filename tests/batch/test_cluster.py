@@ -9,8 +9,11 @@ import pandas as pd
 import pytest
 
 from gpuvis.batch import categorize_files
+from gpuvis.batch import cluster as clusters
 from gpuvis.batch.cluster import start_private_ray
+from gpuvis.batch.worker import threads_per_worker
 from gpuvis.categorize import Categorizer
+from gpuvis.errors import GpuvisError
 
 ray = pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
@@ -44,3 +47,55 @@ def test_two_workers_give_the_same_rows_though_one_is_killed(model, images, clus
     sockets = [s for s in psutil.net_connections("tcp") if s.pid in processes]
     addresses = {ipaddress.ip_address(s.laddr.ip.removeprefix("::ffff:")) for s in sockets}
     assert addresses and all(address.is_loopback for address in addresses)
+
+
+def test_a_file_that_kills_every_worker_gets_an_error_row(model, images, cluster, monkeypatch):
+    class Mortal(Categorizer):
+        def read(self, image, mask=None):
+            if "fish/006" in image:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return Categorizer.read(self, image, mask)
+
+    monkeypatch.setattr(clusters, "TASKS_PER_WORKER", 1)
+    mortal = copy.deepcopy(model)
+    mortal.__class__ = Mortal
+    summary = categorize_files(mortal, images, "ray.csv", ray=True)
+    categorize_files(model, images, "alone.csv")
+    found, wanted = (pd.read_csv(name, index_col="path") for name in ("ray.csv", "alone.csv"))
+    assert summary.unreadable == 2 and "died" in found.error["images/fish/006.png"]
+    assert found.index.equals(wanted.index)
+    assert found.label.drop("images/fish/006.png").equals(wanted.label.drop("images/fish/006.png"))
+
+
+def test_a_workers_error_is_reported_whole(model, images, cluster):
+    class Faulty(Categorizer):
+        def read(self, image, mask=None):
+            raise RuntimeError("CUDA error: illegal address\nCompile with TORCH_USE_CUDA_DSA")
+
+    class Absent(Categorizer):
+        def __setstate__(self, state):
+            Categorizer.__setstate__(self, state)
+            if os.getpid() != self.home:
+                raise ImportError("libfoo is missing\nSee the manual")
+
+    for kind, cause in (
+        (Faulty, "RuntimeError: CUDA error: illegal"),
+        (Absent, "libfoo is missing"),
+    ):
+        broken = copy.deepcopy(model)
+        broken.__class__, broken.home = kind, os.getpid()
+        with pytest.raises(GpuvisError, match=cause) as failure:
+            categorize_files(broken, images, "ray.csv", ray=True)
+        assert "\n" not in str(failure.value)
+
+
+def test_a_gpu_worker_shares_the_cores_of_its_own_machine():
+    assert threads_per_worker({"CPU": 16.0, "GPU": 4.0}, "cuda") == 4
+    assert threads_per_worker({"GPU": 1.0}, "cuda") == threads_per_worker({"CPU": 8.0}, "cpu") == 1
+
+
+def test_an_unchecked_release_of_ray_is_not_started(monkeypatch):
+    monkeypatch.setattr(clusters, "version", lambda name: "3.0.0")
+    monkeypatch.setattr(ray, "init", lambda *args, **options: pytest.fail("Ray was started"))
+    with pytest.raises(GpuvisError, match="RAY_ADDRESS"):
+        start_private_ray()
