@@ -15,11 +15,9 @@ import torch
 from gpuvis.categorize import Categorizer, Result
 from gpuvis.core.device import is_out_of_memory
 from gpuvis.core.images import Images
-from gpuvis.core.stage import describe
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.io.decode import Picture
 from gpuvis.io.find import Found
-from gpuvis.io.model_file import checksum
 from gpuvis.io.tables import Row
 from gpuvis.io.threads import decoding_pool
 
@@ -52,8 +50,7 @@ class RowMaker:
     ) -> None:
         self.model, self.batch_size = model, batch_size
         self.min_score, self.propagate = min_score, propagate
-        settings = {name: describe(value) for name, value in model.settings().items()}
-        self.fingerprint = checksum(settings, model.state_dict())[:HASH_DIGITS]
+        self.fingerprint = model.fingerprint[:HASH_DIGITS]
 
     def stamp(self, file: Found) -> str:
         """The file's `place`, and a hash of all that its row depends on besides the model."""

@@ -1,25 +1,32 @@
-"""The categorizer, and the stages that it adds to the hierarchy."""
+"""The categorizer: locate, describe, align, compare, decide. `flow.py` is the place to start."""
 
+from gpuvis.categorize.align.occlusion import Occlusion
+from gpuvis.categorize.align.rotation_search import RotationSearch
 from gpuvis.categorize.categorizer import Categorizer
-from gpuvis.categorize.colour import ColourHistogram
+from gpuvis.categorize.compare.colour import ColourHistogram
+from gpuvis.categorize.compare.embedding import Embedding
+from gpuvis.categorize.compare.keypoints import KeypointCue
+from gpuvis.categorize.compare.texture import Texture
+from gpuvis.categorize.compare.verification import BlockVerifier
+from gpuvis.categorize.decide.calibration import Calibration
+from gpuvis.categorize.decide.propagation import Propagation
+from gpuvis.categorize.describe.feature_map import OrientationMap
 from gpuvis.categorize.explanation import Explanation
-from gpuvis.categorize.feature_map import OrientationMap
-from gpuvis.categorize.framing import Framing
-from gpuvis.categorize.lookalikes import Lookalike
-from gpuvis.categorize.masking import SurfaceMask
-from gpuvis.categorize.network import Propagation
-from gpuvis.categorize.occlusion import Occlusion
+from gpuvis.categorize.locate.framing import Framing
+from gpuvis.categorize.locate.masking import SurfaceMask
+from gpuvis.categorize.locate.scene_search import SceneSearch
+from gpuvis.categorize.network import Lookalike
 from gpuvis.categorize.result import Result
-from gpuvis.categorize.rotation_search import RotationSearch
-from gpuvis.categorize.scene_search import SceneSearch
-from gpuvis.categorize.verification import BlockVerifier
 
 __all__ = [
     "BlockVerifier",
+    "Calibration",
     "Categorizer",
     "ColourHistogram",
+    "Embedding",
     "Explanation",
     "Framing",
+    "KeypointCue",
     "Lookalike",
     "Occlusion",
     "OrientationMap",
@@ -28,4 +35,5 @@ __all__ = [
     "RotationSearch",
     "SceneSearch",
     "SurfaceMask",
+    "Texture",
 ]

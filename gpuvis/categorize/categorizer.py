@@ -1,80 +1,104 @@
-"""`Categorizer`: the main job, put together from stages."""
+"""`Categorizer`: the public face of the flow. It holds the stages and the prototypes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
+from os import PathLike
 from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
 
-from gpuvis.categorize.colour import ColourHistogram
-from gpuvis.categorize.comparison import Comparison, compare, doubted, without_chance
-from gpuvis.categorize.explanation import Explanation, explained
-from gpuvis.categorize.feature_map import OrientationMap
-from gpuvis.categorize.framing import Frames, Framing, intensity, straight
-from gpuvis.categorize.invariance import Invariance
-from gpuvis.categorize.lookalikes import LOOKALIKE, Lookalike, lookalikes
-from gpuvis.categorize.masking import SurfaceMask
-from gpuvis.categorize.network import MAX_IMAGES, Collection, Propagation
-from gpuvis.categorize.occlusion import Occlusion
-from gpuvis.categorize.parts import Parts
-from gpuvis.categorize.prototypes import Prototypes, quantized
-from gpuvis.categorize.result import Result, category_scores
-from gpuvis.categorize.rotation_search import RotationSearch
-from gpuvis.categorize.scene_search import SceneSearch
-from gpuvis.categorize.tally import decided_by_hierarchy, tally
-from gpuvis.categorize.verification import BlockVerifier
-from gpuvis.categorize.views import Views, squared
-from gpuvis.core.device import chunk_size
+from gpuvis.categorize import fitting, network
+from gpuvis.categorize.align.aligner import Aligner
+from gpuvis.categorize.align.occlusion import Occlusion
+from gpuvis.categorize.align.rotation_search import RotationSearch
+from gpuvis.categorize.cache import METHOD, Cache, key_of
+from gpuvis.categorize.compare.colour import ColourHistogram
+from gpuvis.categorize.compare.comparer import Comparer
+from gpuvis.categorize.compare.cue import Cue, WeightedStage
+from gpuvis.categorize.compare.embedding import Embedding
+from gpuvis.categorize.compare.keypoints import KeypointCue
+from gpuvis.categorize.compare.size import Size
+from gpuvis.categorize.compare.texture import Texture
+from gpuvis.categorize.compare.verification import BlockVerifier
+from gpuvis.categorize.decide.calibration import Calibration
+from gpuvis.categorize.decide.decider import Decider
+from gpuvis.categorize.decide.decisions import Decisions
+from gpuvis.categorize.decide.propagation import Propagation
+from gpuvis.categorize.describe.describer import Describer
+from gpuvis.categorize.describe.feature_map import OrientationMap
+from gpuvis.categorize.explainer import Explainer
+from gpuvis.categorize.explanation import Explanation
+from gpuvis.categorize.flow import Flow
+from gpuvis.categorize.gallery import Gallery
+from gpuvis.categorize.locate.framing import Framing
+from gpuvis.categorize.locate.locator import Located, Locator
+from gpuvis.categorize.locate.masking import SurfaceMask
+from gpuvis.categorize.locate.scene_search import SceneSearch
+from gpuvis.categorize.locate.views import DETAIL_SIDE
+from gpuvis.categorize.locate.windows import WindowSearch
+from gpuvis.categorize.matcher import Matcher
+from gpuvis.categorize.migration import from_format_1
+from gpuvis.categorize.network import Lookalike
+from gpuvis.categorize.paper import HierarchyDecider, HierarchyPoses, extend_hierarchy
+from gpuvis.categorize.prototypes import Prototypes, identity, unusable
+from gpuvis.categorize.result import Result, category_numbers, category_scores
 from gpuvis.core.images import Images, ImagesLike
-from gpuvis.core.stage import Stage, describe
+from gpuvis.core.stage import Contents, Stage, describe
 from gpuvis.errors import GpuvisError
 from gpuvis.hierarchy import Hierarchy, Poses
 from gpuvis.io.decode import ImageLike, Picture, read_picture
+from gpuvis.io.model_file import checksum
 
 Decision = Literal["verified", "count", "coverage"]
 
 DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
-LEARNING_STAGES = ("framing", "features", "colour", "rotation_search")  # shape what is kept
-VERIFIED_PER_LINK = 2  # images that are verified as neighbours, for each one that is linked
-BYTES_PER_VIEW_PIXEL = 32  # on a CPU; CUDA must hold all temporaries of masking, three times that
-CPU_IMAGES = 64  # per chunk; the hierarchy's many small operations need this many to pay
-BYTES_PER_IMAGE = 2**23  # at the peak of a chunk on CUDA
+AFTER_MATCHING = (
+    "min_score",
+    "min_confidence",
+    "propagation",
+)  # settings that no gallery depends on
 
 
 class Categorizer(Stage):
     """Gives each image the label of the prototype that it matches best.
 
     Args:
-        mirror, rotation, size: True where that change does not matter. False makes it count.
-        min_score: an image that scores less gets no label.
-        decision: "verified" by block matching, or by the hierarchy alone: the "count" of matches
+        mirror, rotation, size: True where that change does not matter, and False where it makes
+            another object. None leaves it to `fit`: it then counts a little, or as the prototypes
+            show.
+        min_score, min_confidence: an image that has less gets no label.
+        embedding: a pretrained network as one more cue; see `Embedding`.
+        decision: "verified" by the cues, or by the paper's hierarchy alone: the "count" of matches
             on its top level, or their "coverage" of both images.
-        verified: prototypes that are verified for each image, of up to 8. With more, this grows
+        verified: prototypes that are verified for each region, of up to 8. With more, this grows
             with the cube root of their number.
-        traced: how many of these the hierarchy matches too, to propose further poses.
-        searched: False verifies only the hierarchy's poses of masked objects, not the rotation
-            search's too.
-        framing, ..., propagation: stages in place of the defaults. `masking` and `hierarchy` may
+        traced: how many of these the paper's hierarchy matches too, to propose further poses.
+        searched: False verifies only the hierarchy's poses of masked objects.
+        framing, ..., calibration: stages in place of the defaults. `masking` and `hierarchy` may
             be None.
     """
 
     def __init__(
         self,
         *,
-        mirror: bool = True,
-        rotation: bool = True,
-        size: bool = True,
+        mirror: bool | None = None,
+        rotation: bool | None = None,
+        size: bool | None = None,
         min_score: float = 0.0,
+        min_confidence: float = 0.0,
+        embedding: str | PathLike[str] | nn.Module | None = None,
         decision: Decision = "verified",
         verified: int = 4,
-        traced: int = 2,
+        traced: int = 0,
         searched: bool = True,
         framing: Framing | None = None,
-        masking: nn.Module | None = DEFAULT,
+        masking: SurfaceMask | None = DEFAULT,
         features: nn.Module | None = None,
         colour: ColourHistogram | None = None,
+        texture: Texture | None = None,
+        keypoints: KeypointCue | None = None,
         occlusion: Occlusion | None = None,
         rotation_search: RotationSearch | None = None,
         scene_search: SceneSearch | None = None,
@@ -82,25 +106,34 @@ class Categorizer(Stage):
         poses: Poses | None = None,
         verifier: BlockVerifier | None = None,
         propagation: Propagation | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         super().__init__()
         if decision not in get_args(Decision):
             raise GpuvisError(f"unknown decision {decision!r}; use {', '.join(get_args(Decision))}")
-        if decision != "verified" and (hierarchy is None or not (rotation and size)):
+        if decision != "verified" and (
+            hierarchy is None or False in (rotation, size) or embedding is not None
+        ):
             raise GpuvisError(
-                f"the decision {decision!r} needs a hierarchy, and rotation and size cannot count "
-                "in it; use the default decision"
+                f"the decision {decision!r} needs a hierarchy, and rotation, size and an embedding "
+                "cannot count in it; use the default decision"
             )
         if verified < 1 or traced < 0:
             raise GpuvisError("`verified` must be 1 or more, and `traced` 0 or more")
         self.mirror, self.rotation, self.size = mirror, rotation, size
-        self.min_score = _checked_score(min_score)
-        self.decision, self.verified, self.traced = decision, verified, traced
-        self.searched = searched
+        self.min_score = _checked_share("min_score", min_score)
+        self.min_confidence = _checked_share("min_confidence", min_confidence)
+        self.decision, self.verified, self.searched = decision, verified, searched
+        self.traced = traced if searched else traced or verified
+        self.embedding = (
+            embedding if isinstance(embedding, Embedding | None) else Embedding(embedding)
+        )
         self.framing = framing or Framing()
         self.masking = SurfaceMask() if masking is DEFAULT else masking
         self.features = OrientationMap() if features is None else features
         self.colour = colour or ColourHistogram()
+        self.texture = texture or Texture()
+        self.keypoints = keypoints or KeypointCue()
         self.occlusion = occlusion or Occlusion()
         self.rotation_search = rotation_search or RotationSearch()
         self.scene_search = scene_search or SceneSearch()
@@ -108,14 +141,42 @@ class Categorizer(Stage):
         self.poses = poses or Poses()
         self.verifier = verifier or BlockVerifier()
         self.propagation = propagation or Propagation()
-        self.prototypes = Prototypes()
-        self._note_stages()
+        self.calibration = calibration or Calibration()
+        self.prototypes, self.codebook_images, self.cache = Prototypes(), Prototypes(), Cache()
+        self._hierarchy_key = ""
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """The paper as written: grey values, every prototype tried, decided by the H5 count."""
         paper = {"mirror": False, "masking": None, "hierarchy": Hierarchy.paper()}
         return cls(**{"decision": "count", **paper, **settings})
+
+    def cues(self) -> dict[str, Cue]:
+        """The cues that need no pose, by the names of their terms. A new one is listed here."""
+        cues = {
+            "colour": self.colour,
+            "texture": self.texture,
+            "size": Size(0 if self.size else None),
+        }
+        return {name: cue for name, cue in cues.items() if cue.weight != 0}
+
+    def flow(self) -> Flow:
+        """The stages as they are now, put together."""
+        proposer = None
+        if self.traced and self.hierarchy is not None:
+            proposer = HierarchyPoses(self.hierarchy, self.poses, self.traced, self.searched)
+        matcher = Matcher(
+            Describer(self.features, self.rotation_search, self.cues()),
+            Aligner(self.rotation_search, self.occlusion, self.verified),
+            Comparer(self.verifier, self.cues()),
+            proposer,
+        )
+        search = WindowSearch(
+            self.scene_search, self.rotation is not False, self.mirror is not False
+        )
+        keypoints = self.keypoints if self.keypoints.weight != 0 else None
+        locator = Locator(self.framing, self.masking)
+        return Flow(locator, matcher, self.calibration, keypoints, search, self.embedding)
 
     @property
     def fitted(self) -> bool:
@@ -134,12 +195,23 @@ class Categorizer(Stage):
     @property
     def masked(self) -> list[bool]:
         """Whether each prototype has a mask. The background of one without is matched too."""
-        return self.prototypes.masked.tolist()
+        return self.gallery().masked.tolist() if self.fitted else []
 
     @property
     def categories(self) -> list[str]:
         """The distinct labels, sorted."""
         return sorted(set(self.prototypes.labels))
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that results depend on: the prototypes, the settings and the method."""
+        given = {
+            n: v
+            for n, v in self.state_dict().items()
+            if not n.startswith(("cache.", "hierarchy.", "_"))
+        }
+        numbers = [self.calibration.weights, self.calibration.borderline, self.calibration.trust]
+        return checksum({"settings": describe(self), "method": METHOD, "numbers": numbers}, given)
 
     def fit(
         self,
@@ -153,11 +225,13 @@ class Categorizer(Stage):
         Args:
             prototypes: one image or more for each category.
             labels: one for each; by default from `folder/<label>/*` or `folder/<label>.png`.
-            codebook_images: for some labels, more images from which to learn their codebooks.
+            codebook_images: for some labels, more images from which the paper's hierarchy learns
+                their codebooks.
         """
         with self.restored_on_error():
-            self.clear()
-            self.prototypes.clear()
+            for stage in (self.prototypes, self.codebook_images, self.cache, self.hierarchy):
+                if stage is not None:
+                    stage.clear()
             return self.add(prototypes, labels, codebook_images=codebook_images)
 
     @torch.no_grad()
@@ -168,23 +242,55 @@ class Categorizer(Stage):
         *,
         codebook_images: Mapping[str, ImagesLike] | None = None,
     ) -> Self:
-        """As `fit`, but keeps the earlier prototypes as they are."""
-        if not self.fitted:
-            self._note_stages()
-        parts, images = self._parts(), Images(prototypes)
-        texts, names, frames = images.labelled(labels), images.names, self._all_frames(images)
-        usable = frames.evidence
+        """As `fit`, but keeps the earlier prototypes, and skips a picture that is among them."""
+        images, locator = Images(prototypes), Locator(self.framing, self.masking)
+        texts = images.labelled(labels)
+        more = {str(label): Images(some) for label, some in (codebook_images or {}).items()}
+        if unknown := sorted(set(more) - set(texts)):
+            raise GpuvisError(f"codebook images for {unknown[0]!r}, which no prototype is labelled")
+        known = set(map(identity, self.prototypes.pictures(), self.labels))
+        new = []
+        for at, (picture, evidence) in enumerate(fitting.kept_pictures(locator, images)):
+            if not evidence:
+                raise unusable(picture.name or at, texts[at])
+            if not known or identity(picture, texts[at]) not in known:
+                new.append((picture, texts[at]))
+        with self.restored_on_error():
+            before = self.cache.get(self._key())
+            self.prototypes.add([picture for picture, _ in new], [label for _, label in new])
+            new.clear()
+            for label, some in more.items():
+                pictures = [picture for picture, _ in fitting.kept_pictures(locator, some)]
+                self.codebook_images.add(pictures, [label] * len(pictures))
+            self._derive(before)
+        return self
+
+    def remove(self, *which: str | int | PathLike[str]) -> Self:
+        """Forgets prototypes, by their label, number or file. No pixel of them stays in the model."""
+        gone = self.prototypes.select(which)
         with self.restored_on_error():
             if self.hierarchy is not None:
-                extra = self._codebook_canvases(codebook_images or {}, texts)
-                self.hierarchy.add(intensity(frames.canvas, frames.masked), extra)
-                usable = usable & (self.hierarchy.region_counts[len(self.prototypes) :] > 0)
-            for at in (~usable).nonzero()[:1, 0].tolist():
-                raise GpuvisError(
-                    f"the prototype {names[at] or at} of {texts[at]!r} has no regions: it is "
-                    "blank, noise or masked away; use a picture that shows the object"
-                )
-            self.prototypes.add(parts, frames, texts, names)
+                self.hierarchy.keep_rows([not flag for flag in gone])
+            self.prototypes.keep([not flag for flag in gone])
+            self.codebook_images.keep(
+                [label in self.labels for label in self.codebook_images.labels]
+            )
+            self.cache.clear()
+            if self.fitted:
+                self._derive()
+        return self
+
+    def relabel(self, which: str | int | PathLike[str], label: object) -> Self:
+        """Gives another label to the prototypes of a label, or to the one of a number or file."""
+        if label is None or label == "":
+            raise GpuvisError("the new label is empty, which means 'none of these'; name it")
+        chosen, before = self.prototypes.select([which]), self.gallery()
+        with self.restored_on_error():
+            pairs = zip(self.labels, chosen, strict=True)
+            self.prototypes.labels = [str(label) if flag else own for own, flag in pairs]
+            extra = self.codebook_images
+            extra.labels = [own if own in self.labels else str(label) for own in extra.labels]
+            self._derive(before)
         return self
 
     @torch.no_grad()
@@ -194,48 +300,59 @@ class Categorizer(Stage):
         batch_size: int | None = None,
         *,
         min_score: float | None = None,
+        min_confidence: float | None = None,
         exhaustive: bool = False,
     ) -> Result:
         """Categorizes the images. Each one's result does not depend on the others.
 
         Args:
             images: see `Images`.
-            batch_size: images per chunk in every stage; by default, what suits the device.
-            min_score: in place of the model's.
+            batch_size: the most images at once; by default, what suits the device.
+            min_score, min_confidence: in place of the model's.
             exhaustive: fill in `counts` for every prototype. The scores stay the same.
         """
-        self.require_fitted()
-        images = Images(images)
-        return self._result(
-            images, self._frames(images, batch_size), batch_size, min_score, exhaustive
+        least = self._minima(min_score, min_confidence)
+        images, flow, gallery = Images(images), self.flow(), self.gallery()
+        decider, decisions, counts = Decider(self.calibration, flow.matcher.describer), [], []
+        by_hierarchy = self.decision != "verified"
+        paper = (
+            self._paper() if by_hierarchy or (exhaustive and self.hierarchy is not None) else None
         )
+        for located in flow.locator.chunks(images, batch_size):
+            if paper is not None:
+                decided, tally = paper(
+                    flow.locator.main_regions(located), located.evidence, gallery.category
+                )
+                counts.append(tally)
+            decisions.append(decided if by_hierarchy else decider(flow(located, gallery)))
+        return self._result(images, decisions, counts, least)
 
     @torch.no_grad()
     def propagate(
-        self, images: ImagesLike, batch_size: int | None = None, *, min_score: float | None = None
+        self,
+        images: ImagesLike,
+        batch_size: int | None = None,
+        *,
+        min_score: float | None = None,
+        min_confidence: float | None = None,
     ) -> Result:
         """As a plain call, but images that resemble each other share their evidence."""
-        self.require_fitted()
         images = Images(images)
-        if len(images) > MAX_IMAGES:
-            raise GpuvisError(
-                f"{len(images):,} images are more than propagation takes ({MAX_IMAGES:,}); "
-                "split the collection"
-            )
-        parts, collection = self._parts(batch_size), Collection()
-        chunks = (collection.kept(parts, frames) for frames in self._frames(images, batch_size))
-        result = self._result(images, chunks, batch_size, min_score)
+        network.check_size(images)
+        result = self(images, batch_size, min_score=min_score, min_confidence=min_confidence)
         if len(images) < 2:
             return result
-        near = collection.neighbours(parts, VERIFIED_PER_LINK * self.propagation.links)
-        return replace(result, scores=self.propagation(result.scores, near))
+        flow, weights = self.flow().without(keypoints=True, search=True), self.gallery().weights
+        collection = network.collection_gallery(flow, images, weights, batch_size)
+        near = network.neighbours(flow, images, collection, 2 * self.propagation.links, batch_size)
+        return result
 
     @torch.no_grad()
     def explain(
         self, image: ImageLike, mask: ImageLike | None = None, label: str | None = None
     ) -> Explanation:
         """Shows how one image matches its best prototype, or the best one of `label`."""
-        self.require_fitted()
+        flow, gallery = self.flow(), self.gallery()
         label = None if label is None else str(label)
         if label is not None and label not in self.categories:
             nearest = get_close_matches(label, self.categories, n=8, cutoff=0)
@@ -243,141 +360,147 @@ class Categorizer(Stage):
         images = Images(image, None if mask is None else [mask])
         if len(images) != 1:
             raise GpuvisError(f"explain takes one image, not {len(images)}")
-        parts, frames = self._parts(), self._all_frames(images)
-        best = self._compare(parts, frames)
-        if label is not None and label != self.labels[int(best.prototype)]:
-            among = torch.tensor([own == label for own in self.labels], device=self.device)
-            # A mask that convinced the plain call stands, however poorly this label fits.
-            best = self._compare(parts, replace(frames, guessed=doubted(frames, best)), among)
-        least = self.min_score if label is None else 0
-        picture = images.read(0, 2 * self.framing.working_side)
-        by_hierarchy = self.decision != "verified"
-        return explained(parts, self.prototypes, picture, frames, best, least, by_hierarchy)
+        among = torch.tensor([label in (None, own) for own in self.labels], device=self.device)
+        located, result = next(flow.locator.chunks(images)), self(images)
+        picture, region = images.read(0, DETAIL_SIDE), flow.locator.main_regions(located)
+        explainer = Explainer(
+            flow, Decider(self.calibration, flow.matcher.describer), self.prototypes
+        )
+        if self.decision == "verified" and result.score > 0:
+            why = explainer(flow(located, gallery), picture, among)
+        else:
+            score, index = (result.prototype_scores[0] + among).max(0)
+            why = replace(explainer.beside(region, int(index), picture), score=float(score) - 1)
+        if self._uses_hierarchy() and located.evidence:
+            why = replace(why, trace=self._paper().trace(region, why.prototype_index))
+        if label not in (None, result.labels[0]):
+            return why if why.score > 0 else replace(why, label=None)
+        return replace(why, label=result.labels[0], confidence=float(result.confidence))
 
     @torch.no_grad()
-    def lookalikes(self, least: float = LOOKALIKE) -> list[Lookalike]:
+    def lookalikes(self, least: float = network.LOOKALIKE) -> list[Lookalike]:
         """Pairs of prototypes with different labels that score at `least` this, closest first."""
-        self.require_fitted()
-        return lookalikes(self._parts(), self.prototypes, least)
+        flow, gallery = self.flow().without(keypoints=True, search=True), self.gallery()
+        return network.lookalikes(flow, Images(self.prototypes.pictures()), gallery, least)
 
     def read(self, image: ImageLike, mask: ImageLike | None = None) -> Picture:
-        """Decodes one image at the working size. It is safe to call from several threads."""
-        return read_picture(image, mask, self.framing.working_side, crop=True)
+        """Decodes one image as a call would. It is safe to call from several threads."""
+        return read_picture(image, mask, max(self.framing.working_side, DETAIL_SIDE), crop=True)
 
     @torch.no_grad()
     def framed(self, images: ImagesLike) -> Tensor:
-        """(B, 4, S, S) RGBA canvases in 0..1: the images as the model sees them."""
-        frames = self._all_frames(Images(images))
-        return straight(quantized(frames.canvas) / 255, frames.masked)
+        """(B, 4, S, S) RGBA canvases in 0..1: each image's likeliest region, before any matching."""
+        locator = Locator(self.framing, self.masking)
+        return torch.cat([locator.main_regions(some).rgba() for some in self._located(images)])
 
     @torch.no_grad()
     def has_evidence(self, images: ImagesLike) -> Tensor:
         """(B,) False for an image that is blank, noise or masked away, and so gets no label."""
-        return self._all_frames(Images(images)).evidence
+        return torch.cat([some.evidence for some in self._located(images)])
 
     def prototype_picture(self, index: int) -> Tensor:
         """(4, S, S) one prototype, as `framed` gives it."""
         self.require_fitted()
-        return self.prototypes.picture(index)
+        return self.framed([self.prototypes.pictures()[index]])[0]
 
-    def _parts(self, batch_size: int | None = None) -> Parts:
-        """The stages as they are now, which must be those that the prototypes were learned by."""
-        for name, then in self._learned_by.items():
-            if describe(getattr(self, name)) != then:
-                raise GpuvisError(f"the stage `{name}` has changed since fit; fit the model again")
-        return Parts(
-            self.features,
-            self.colour,
-            self.occlusion,
-            self.rotation_search,
-            self.scene_search,
-            self.hierarchy,
-            self.poses,
-            self.verifier,
-            Invariance(self.mirror, self.rotation, self.size),
-            self.verified,
-            self.traced,
-            self.searched,
-            batch_size,
-        )
+    def gallery(self) -> Gallery:
+        """What is derived from the prototypes. It is derived again after any change of a stage."""
+        self.require_fitted()
+        gallery = self.cache.get(self._key())
+        if self._uses_hierarchy():
+            self._paper()
+        return self._derive() if gallery is None else gallery
 
-    def _note_stages(self) -> None:
-        self._learned_by = {name: describe(getattr(self, name)) for name in LEARNING_STAGES}
+    def get_extra_state(self) -> dict[str, str]:
+        return {"hierarchy": self._hierarchy_key}
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._note_stages()
-        super()._load_from_state_dict(*args)
+    def set_extra_state(self, state: Any) -> None:
+        self._hierarchy_key = state["hierarchy"]
 
-    def _frames(self, images: Images, batch_size: int | None = None) -> Iterator[Frames]:
-        """Yields every image once, in chunks, but not in order."""
-        side = self.framing.working_side
-        each = BYTES_PER_VIEW_PIXEL * (3 if self.device.type == "cuda" else 1)
-        batches = images.batches(
-            self.device,
-            bytes_per_pixel=each,
-            batch_size=batch_size,
-            max_side=side,
-            crop=True,
-        )
-        size = chunk_size(each * side**2, self.device, batch_size)
-        views = Views.rechunked((squared(batch, side) for batch in batches), size)
-        size = max(CPU_IMAGES, chunk_size(BYTES_PER_IMAGE, self.device))
-        return Frames.rechunked(
-            (self.framing(view, self.masking) for view in views), batch_size or size
-        )
+    @classmethod
+    def _migrated(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
+        return from_format_1(description, tensors)
 
-    def _all_frames(self, images: Images) -> Frames:
-        if not len(images):
+    def _key(self) -> str:
+        return key_of({n: v for n, v in self.settings().items() if n not in AFTER_MATCHING})
+
+    def _located(self, images: ImagesLike) -> Iterator[Located]:
+        if not len(images := Images(images)):
             raise GpuvisError("no images; give one or more")
-        frames = Frames.cat(list(self._frames(images)))
-        return frames.take(frames.index.argsort())
+        return Locator(self.framing, self.masking).chunks(images)
 
-    def _codebook_canvases(
-        self, more: Mapping[str, ImagesLike], labels: list[str]
-    ) -> tuple[Tensor, Tensor] | None:
-        """(E, 1, S, S) further canvases, and (P, E) which prototypes' codebooks use them."""
-        if unknown := sorted({str(label) for label in more} - set(labels)):
-            raise GpuvisError(f"codebook images for {unknown[0]!r}, which no prototype is labelled")
-        groups = {str(label): Images(images) for label, images in more.items()}
-        owners = [label for label, images in groups.items() for _ in range(len(images))]
-        if not owners:
-            return None
-        frames = Frames.cat([self._all_frames(images) for images in groups.values() if len(images)])
-        uses = torch.tensor(
-            [[owner == label for owner in owners] for label in labels], device=self.device
+    def _starting_weights(self) -> tuple[dict[str, list[float]], list[str]]:
+        cues: dict[str, WeightedStage] = {**self.cues(), "keypoints": self.keypoints}
+        if self.embedding is not None:
+            cues["embedding"] = self.embedding
+        switches = {"turned": self.rotation, "mirrored": self.mirror, "size": self.size}
+        return fitting.starting_weights(self.calibration.weights, cues, switches)
+
+    @torch.no_grad()
+    def _derive(self, first: Gallery | None = None) -> Gallery:
+        """Derives the gallery and keeps it. `first` is that of the first prototypes, if known."""
+        if self._uses_hierarchy():
+            self._paper()
+        flow, pictures, parts = self.flow(), self.prototypes.pictures(), [first] if first else []
+        parts += fitting.described_prototypes(flow, Images(pictures[len(first or ()) :]))
+        weights, free = self._starting_weights()
+        category = category_numbers(self.labels, self.device)
+        gallery = replace(Gallery.joined(parts), category=category, weights=weights)
+        parts.clear()
+        if self.decision == "verified":
+            gallery = fitting.with_learned_weights(flow, gallery, pictures, free)
+        self.cache.put(self._key(), gallery)
+        return gallery
+
+    def _uses_hierarchy(self) -> bool:
+        return self.hierarchy is not None and (self.decision != "verified" or self.traced > 0)
+
+    @torch.no_grad()
+    def _paper(self) -> HierarchyDecider:
+        """The paper's method. Its hierarchy learns the prototypes only when it is needed."""
+        assert self.hierarchy is not None
+        key = checksum({"stages": describe([self.framing, self.masking, self.hierarchy])})
+        if self._hierarchy_key not in (None, key):
+            self.hierarchy.clear()
+        extend_hierarchy(
+            self.hierarchy,
+            Locator(self.framing, self.masking),
+            self.prototypes,
+            self.codebook_images,
         )
-        return intensity(frames.canvas, frames.masked), uses
+        self._hierarchy_key = key
+        return HierarchyDecider(
+            self.hierarchy, self.poses, self.mirror is not False, self.decision == "count"
+        )
 
-    def _compare(self, parts: Parts, frames: Frames, among: Tensor | None = None) -> Comparison:
-        chosen = torch.ones_like(self.prototypes.masked) if among is None else among
-        if self.decision != "verified":
-            return decided_by_hierarchy(parts, frames, chosen, self.decision == "count")
-        found = compare(parts, frames, self.prototypes, chosen)
-        return without_chance(found) if among is None else found
+    def _minima(self, min_score: float | None, min_confidence: float | None) -> tuple[float, float]:
+        score = self.min_score if min_score is None else min_score
+        confidence = self.min_confidence if min_confidence is None else min_confidence
+        return _checked_share("min_score", score), _checked_share("min_confidence", confidence)
 
     def _result(
         self,
         images: Images,
-        chunks: Iterable[Frames],
-        batch_size: int | None,
-        min_score: float | None,
-        exhaustive: bool = False,
+        decisions: list[Decisions],
+        counts: list[Tensor],
+        least: tuple[float, float],
     ) -> Result:
-        least = _checked_score(self.min_score if min_score is None else min_score)
-        parts, labels = self._parts(batch_size), self.labels
-        whole = Comparison.blank(len(images), len(labels), parts.levels, self.device)
-        for frames in chunks:
-            found = self._compare(parts, frames)
-            if exhaustive and self.decision == "verified" and self.hierarchy is not None:
-                found = replace(found, counts=tally(parts, frames, len(labels))[0])
-            whole.scores[frames.index], whole.counts[frames.index] = found.scores, found.counts
-        scores = category_scores(whole.scores, labels)
+        labels, levels = self.labels, 0 if self.hierarchy is None else self.hierarchy.matcher.levels
+        found = Decisions.cat(decisions or [Decisions.none(0, len(labels), self.device)])
+        untried = torch.full((1,), -1, dtype=torch.int32, device=self.device)
         return Result(
-            scores, whole.scores, whole.counts, self.categories, labels, images.names, least
+            category_scores(found.scores, labels),
+            found.scores,
+            torch.cat(counts) if counts else untried.expand(*found.scores.shape, levels),
+            self.categories,
+            labels,
+            images.names,
+            *(found.confidence, found.box, found.angle, found.mirrored, found.several),
+            *least,
         )
 
 
-def _checked_score(min_score: float) -> float:
-    if not 0 <= min_score <= 1:
-        raise GpuvisError(f"min_score is {min_score}; scores lie in 0..1")
-    return min_score
+def _checked_share(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise GpuvisError(f"{name} is {value}; scores and confidences lie in 0..1")
+    return value

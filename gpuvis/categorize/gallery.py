@@ -1,43 +1,85 @@
-"""What is computed once for a picture, whether it is a prototype or an image."""
+"""`Gallery`: all that is derived from the prototypes, and can be derived again."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import torch
 from torch import Tensor
 
-from gpuvis.core.stage import Stage
+from gpuvis.categorize.decide.weights import WeightTable
+from gpuvis.categorize.describe.exemplars import Exemplars
+from gpuvis.categorize.locate.regions import Kind
 from gpuvis.core.table import Table
+from gpuvis.features.recognition import KnownFeatures
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Described(Table):
-    """Canvases, ready to be compared.
+class Gallery(Table):
+    """P prototypes, ready to be matched.
 
     Attributes:
-        features: (N, C, s, s) the feature map.
-        spectra, energy: (N, F, D, 2) each; see `Rings`. Nothing is taken to be hidden.
-        colours: (N, D) the colour histogram.
-        size: (N,) half the canvas's side, in the original's pixels.
+        category: (P,) the number of each one's category.
+        masked: (P,) whether a mask that is given or trusted cuts its object out.
+        evidence: (P,) whether it shows anything, which in a collection some may not.
+        size: (P, 2) width and height of its picture, in the original's pixels.
+        to_original: (P, 2, 3) from its main exemplar's canvas to those pixels.
+        embedding: (P, turns, D); D is 0 without one.
+        exemplars: their regions.
+        keypoints: of those that are textured.
+        weights: of the terms of a distance.
     """
 
-    features: Tensor
-    spectra: Tensor
-    energy: Tensor
-    colours: Tensor
+    category: Tensor
+    masked: Tensor
+    evidence: Tensor
     size: Tensor
+    to_original: Tensor
+    embedding: Tensor
+    exemplars: Exemplars
+    keypoints: KnownFeatures
+    weights: WeightTable = field(default_factory=dict)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The prototypes of one or more galleries, numbered through."""
+        exemplars, keypoints, start = [], [], 0
+        for part in parts:
+            exemplars.append(replace(part.exemplars, prototype=part.exemplars.prototype + start))
+            keypoints.append(replace(part.keypoints, picture=part.keypoints.picture + start))
+            start += len(part)
+        return replace(
+            cls.cat(parts),
+            exemplars=Exemplars.cat(exemplars),
+            keypoints=KnownFeatures.cat(keypoints),
+        )
 
-class Gallery(Stage):
-    """Keeps `Described` rows as fitted buffers, with the features at half precision."""
+    def comparable(self, kind: Kind) -> Tensor:
+        """(E,) the exemplars that a region of this kind is compared with."""
+        whole = self.exemplars.kind == Kind.WHOLE
+        if kind == Kind.MASKED:
+            return ~whole | self.exemplars.main
+        return whole if kind == Kind.WHOLE else torch.ones_like(whole)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_fitted(*(field.name for field in fields(Described)))
+    def main_exemplars(self) -> Tensor:
+        """(P,) the row of each prototype's main exemplar."""
+        return self.exemplars.main.nonzero()[:, 0]
 
-    def add(self, described: Described) -> None:
-        """Appends rows."""
-        self.append(**{**described.columns(), "features": described.features.half()})
+    def tensors(self) -> dict[str, Tensor]:
+        """All tensors by name, as `of_tensors` takes them."""
+        tables = {"": self, "exemplars_": self.exemplars, "keypoints_": self.keypoints}
+        return {f"{at}{n}": c for at, table in tables.items() for n, c in table.columns().items()}
 
-    @property
-    def rows(self) -> Described:
-        """All that was added."""
-        return Described(*(getattr(self, field.name) for field in fields(Described)))
+    @classmethod
+    def of_tensors(cls, tensors: dict[str, Tensor], weights: WeightTable) -> Self:
+        """The gallery whose `tensors` these are."""
+        own = dict(tensors)
+
+        def taken(prefix: str) -> dict[str, Tensor]:
+            return {n.removeprefix(prefix): own.pop(n) for n in tensors if n.startswith(prefix)}
+
+        exemplars, keypoints = (
+            Exemplars(**taken("exemplars_")),
+            KnownFeatures(**taken("keypoints_")),
+        )
+        return cls(**own, exemplars=exemplars, keypoints=keypoints, weights=weights)

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.categorize.selection import least_by
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -25,7 +27,12 @@ class Result:
         categories: the labels that the columns of `scores` stand for, sorted.
         prototype_labels: the label of each prototype.
         names: the file of each image, or "".
-        min_score: a lower score gives no label.
+        confidence: (B,) the probability that the best category is right.
+        box: (B, 4) x0, y0, x1, y1 around the object, in the original's pixels.
+        angle, mirrored: (B,) the object is its prototype, with left and right swapped where
+            `mirrored`, and then turned by `angle` radians.
+        several: (B,) whether the image shows more objects than the one that is labelled.
+        min_score, min_confidence: a lower score or confidence gives no label.
     """
 
     scores: Tensor
@@ -34,7 +41,13 @@ class Result:
     categories: list[str]
     prototype_labels: list[str]
     names: list[str]
+    confidence: Tensor
+    box: Tensor
+    angle: Tensor
+    mirrored: Tensor
+    several: Tensor
     min_score: float = 0.0
+    min_confidence: float = 0.0
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -58,8 +71,10 @@ class Result:
 
     @cached_property
     def labels(self) -> list[str | None]:
-        """The best category of each image; None with no evidence, or below `min_score`."""
-        return self._named(0, self.min_score)
+        """The best category of each image; None with no evidence, or below either minimum."""
+        sure = (self.confidence >= self.min_confidence).tolist()
+        pairs = zip(self._named(0, self.min_score), sure, strict=True)
+        return [label if kept else None for label, kept in pairs]
 
     @cached_property
     def runners_up(self) -> list[str | None]:
@@ -87,7 +102,15 @@ class Result:
 
     def numpy(self) -> dict[str, np.ndarray]:
         """Labels and tensors as NumPy arrays."""
-        names = ("score", "margin", "prototype", "scores", "prototype_scores", "counts")
+        names: tuple[str, ...] = (
+            "score",
+            "margin",
+            "prototype",
+            "scores",
+            "prototype_scores",
+            "counts",
+        )
+        names += ("confidence", "box", "angle", "mirrored", "several")
         arrays = {name: getattr(self, name).numpy(force=True) for name in names}
         return {"labels": np.array(self.labels, dtype=object), **arrays}
 
@@ -101,6 +124,11 @@ class Result:
             "runner_up": self.runners_up,
             "margin": self.margin.tolist(),
             "prototype": [None if label is None else number for number, label in pairs],
+            "confidence": self.confidence.tolist(),
+            **dict(zip(("x0", "y0", "x1", "y1"), self.box.T.tolist(), strict=True)),
+            "angle": self.angle.tolist(),
+            "mirrored": self.mirrored.tolist(),
+            "several": self.several.tolist(),
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -116,13 +144,11 @@ class Result:
 
 def category_numbers(labels: list[str], device: torch.device) -> Tensor:
     """(P,) each label's place among the sorted, distinct labels."""
-    return torch.from_numpy(np.unique(np.array(labels, dtype=object), return_inverse=True)[1]).to(
-        device
-    )
+    places = {label: place for place, label in enumerate(sorted(set(labels)))}
+    return torch.tensor([places[label] for label in labels], dtype=torch.long, device=device)
 
 
 def category_scores(prototype_scores: Tensor, labels: list[str]) -> Tensor:
     """(B, categories) the best of each category's (B, P) scores."""
-    columns = category_numbers(labels, prototype_scores.device).expand_as(prototype_scores)
-    scores = prototype_scores.new_zeros(len(prototype_scores), len(set(labels)))
-    return scores.scatter_reduce_(1, columns, prototype_scores, "amax")
+    category = category_numbers(labels, prototype_scores.device)
+    return -least_by(-prototype_scores, category, len(set(labels)))

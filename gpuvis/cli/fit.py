@@ -71,7 +71,6 @@ def fit(
     from gpuvis.categorize import Categorizer, Framing
     from gpuvis.core import Images
     from gpuvis.io.atomic import check_not_input, check_writable
-    from gpuvis.io.categories import check_categories
     from gpuvis.io.find import Search, files_taken_for_masks
     from gpuvis.io.image_file import is_image
 
@@ -81,7 +80,6 @@ def fit(
     if not prototypes.is_dir():
         raise GpuvisError(f"{prototypes}: is no folder; give one of <label>/<image> files")
     images = Images(prototypes, masks)
-    check_categories(prototypes, images.paths, images.masks)
     check_not_input([output], [*images.paths, *(m for m in images.masks if isinstance(m, Path))])
     if add_to:
         model = load_categorizer(add_to, device)

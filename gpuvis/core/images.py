@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor
 
 from gpuvis.core.device import chunk_size, upload
 from gpuvis.errors import GpuvisError
-from gpuvis.io.decode import ImageLike, Picture, read_picture
+from gpuvis.io.categories import check_categories
+from gpuvis.io.decode import ImageLike, Picture, detached, read_picture
 from gpuvis.io.find import find_images, find_masks, label_of
 from gpuvis.io.pixels import as_float, checked_pixels, premultiplied, shrunk
 from gpuvis.io.threads import decoding_pool
@@ -105,12 +106,12 @@ class Images:
         elif isinstance(images, str | np.ndarray | Tensor) or not isinstance(images, Iterable):
             self.sources = [images]
         else:
-            self.sources = list(images)
+            self.sources = _taken(images)
         if masks is None or isinstance(masks, str | PathLike):
             paths = self.paths
             files = iter(find_masks([Path(path) for path in paths if path], mask_folder))
             masks = [next(files) if path else None for path in paths]
-        self.masks = list(masks)
+        self.masks = _taken(masks)
         if len(self.masks) != len(self):
             raise GpuvisError(f"{len(self.masks)} masks for {len(self)} images; give one for each")
 
@@ -143,6 +144,8 @@ class Images:
         if labels is None:
             if not all(self.paths):
                 raise GpuvisError("the prototypes have no labels; pass a list with one for each")
+            if self.folder:
+                check_categories(self.folder, self.paths, self.masks)
             return [label_of(file, self.folder or file.parent) for file in map(Path, self.paths)]
         if hasattr(labels, "tolist"):  # the text of a tensor's element is not its number
             labels = labels.tolist()
@@ -176,7 +179,7 @@ class Images:
             batch_size: images per batch, in place of that.
             max_side, crop: see `read_picture`.
         """
-        if self._is_one_tensor(max_side if crop else None):
+        if self.is_one_tensor(max_side if crop else None):
             assert isinstance(self.sources, Tensor)
             height, width = self.sources.shape[-2:]
             size = chunk_size(bytes_per_pixel * height * width, device, batch_size)
@@ -189,7 +192,7 @@ class Images:
         groups: dict[tuple[object, ...], dict[int, Picture]] = defaultdict(dict)
         sizes: dict[tuple[object, ...], int] = {}
         waiting = 0
-        for position, picture in enumerate(self._decoded(max_side, crop)):
+        for position, picture in enumerate(self.decoded(max_side, crop)):
             kind = (*picture.pixels.shape, picture.pixels.dtype, picture.pixels.device)
             area = picture.pixels.shape[1] * picture.pixels.shape[2]
             if kind not in groups:
@@ -205,15 +208,15 @@ class Images:
                 waiting = 0
         yield from (_stacked(group, device) for group in groups.values())
 
-    def _is_one_tensor(self, crop_above: int | None) -> bool:
+    def is_one_tensor(self, crop_above: int | None) -> bool:
         """Whether the images can be sliced from one tensor, with no work on each alone."""
         if not isinstance(self.sources, Tensor) or any(m is not None for m in self.masks):
             return False
         channels, height, width = self.sources.shape[1:]
         return channels % 2 == 1 or crop_above is None or max(height, width) <= crop_above
 
-    def _decoded(self, max_side: int | None, crop: bool) -> Iterator[Picture]:
-        """Decodes in threads, about `WINDOW_PIXELS` at a time."""
+    def decoded(self, max_side: int | None, crop: bool) -> Iterator[Picture]:
+        """Yields the pictures in order. Threads decode about `WINDOW_PIXELS` at a time."""
         if len(self) == 1 or not any(self.paths):
             yield from (self.read(index, max_side, crop) for index in range(len(self)))
             return
@@ -226,6 +229,13 @@ class Images:
                 largest = max(p.pixels.shape[1] * p.pixels.shape[2] for p in pictures)
                 start, count = window.stop, max(threads, min(8 * count, WINDOW_PIXELS // largest))
                 yield from pictures
+
+
+def _taken(items: Iterable[Any]) -> list[Any]:
+    """The items as a list. Anything but a plain container may reuse one buffer for all."""
+    if isinstance(items, list | tuple | Tensor | np.ndarray):
+        return list(items)
+    return [detached(item) for item in items]
 
 
 def _stacked(pictures: dict[int, Picture], device: torch.device) -> ImageBatch:

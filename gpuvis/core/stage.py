@@ -1,6 +1,7 @@
 """`Stage`: a thin module that holds settings and fitted buffers, and saves itself."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 
 from gpuvis.core.device import at_float32, checked_device
 from gpuvis.errors import GpuvisError, NotFittedError
-from gpuvis.io.model_file import read_model, write_model
+from gpuvis.io.model_file import FORMAT, read_model, write_model
+
+Contents = tuple[dict[str, Any], dict[str, Tensor]]  # of a model file
 
 
 class Stage(nn.Module):
@@ -70,6 +73,14 @@ class Stage(nn.Module):
             old = getattr(self, name)
             setattr(self, name, torch.cat([old, new]) if len(old) else new.contiguous())
 
+    def keep_rows(self, kept: list[bool]) -> None:
+        """Drops the other rows of all fitted buffers, also of the stages inside this one."""
+        flags = torch.tensor(kept, device=self.device)
+        for stage in self.modules():
+            for name in getattr(stage, "_fitted_names", ()):
+                rows = getattr(stage, name)
+                setattr(stage, name, rows[flags[: len(rows)]])
+
     def clear(self) -> None:
         """Empties the fitted buffers, also those of the stages inside this one."""
         for stage in self.modules():
@@ -114,9 +125,23 @@ class Stage(nn.Module):
         write_model(path, {"model": describe(self), "state": values}, tensors)
 
     def load_state(self, path: str | PathLike[str]) -> Self:
-        """Takes the fitted state from a file. This restores a model with a stage of your own."""
-        description, tensors = read_model(path)
+        """Takes the fitted state from a file. This restores a model with a stage of your own.
+
+        The settings must be those that were saved, since the state was learned with them.
+        """
+        description, tensors = _read_current(path)
+        own = json.loads(json.dumps(describe(self)))
+        for name, saved, given in _differences(description["model"], own, type(self).__name__):
+            raise GpuvisError(
+                f"{path}: was saved with {name} = {saved}, not {given}; "
+                "build the model as it was saved, or open the file with gpuvis.load"
+            )
         return self._take_state(path, description, tensors)
+
+    @classmethod
+    def _migrated(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
+        """The contents of a file of an earlier format, as this release would have saved them."""
+        return description, tensors
 
     def _take_state(
         self, path: str | PathLike[str], description: dict[str, Any], tensors: dict[str, Tensor]
@@ -137,9 +162,14 @@ class Stage(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
+def is_builtin(stage: Stage) -> bool:
+    """Whether `gpuvis.load` knows the stage's class."""
+    return Stage.builtin.get(type(stage).__name__) is type(stage)
+
+
 def describe(value: Any) -> Any:
     """A stage, or one of its settings, as JSON values."""
-    if isinstance(value, Stage) and Stage.builtin.get(type(value).__name__) is type(value):
+    if isinstance(value, Stage) and is_builtin(value):
         settings = {name: describe(setting) for name, setting in value.settings().items()}
         return {"stage": type(value).__name__, "settings": settings}
     if callable(value):
@@ -153,7 +183,7 @@ def build(description: Any) -> Any:
     """The unfitted stage, or the setting, that `describe` was given."""
     if isinstance(description, list):
         return tuple(build(item) for item in description)
-    if not isinstance(description, dict):
+    if not (isinstance(description, dict) and {"stage", "custom"} & description.keys()):
         return description
     if "custom" in description:
         raise GpuvisError(
@@ -166,7 +196,7 @@ def build(description: Any) -> Any:
 
 def restore(path: str | PathLike[str]) -> Stage:
     """The stage in a model file, whose classes have been imported."""
-    description, tensors = read_model(path)
+    description, tensors = _read_current(path)
     try:
         stage: Stage = build(description["model"])
     except (KeyError, TypeError) as error:
@@ -174,3 +204,23 @@ def restore(path: str | PathLike[str]) -> Stage:
             f"{path}: has a stage or setting that this gpuvis lacks ({error}); upgrade gpuvis"
         ) from error
     return stage._take_state(path, description, tensors)
+
+
+def _read_current(path: str | PathLike[str]) -> Contents:
+    description, tensors = read_model(path)
+    kind = Stage.builtin.get(description["model"].get("stage"), Stage)
+    if description["format"] < FORMAT:
+        return kind._migrated(description, tensors)
+    return description, tensors
+
+
+def _differences(saved: Any, own: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """Yields the name and both values of each saved setting that differs, in two descriptions."""
+    if not (isinstance(saved, dict) and isinstance(own, dict)):
+        if saved != own:
+            yield name, *(v.get("stage", v) if isinstance(v, dict) else v for v in (saved, own))
+    elif "settings" in saved and saved["stage"] == own.get("stage"):
+        for setting, value in saved["settings"].items():
+            yield from _differences(value, own["settings"].get(setting), f"{name}.{setting}")
+    elif "settings" in saved and "settings" in own:
+        yield name, saved["stage"], own["stage"]

@@ -1,6 +1,7 @@
 """Decoding one image, in any accepted form, to the picture that a viewer would show."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ from gpuvis.errors import ImageError
 from gpuvis.io import viewing
 from gpuvis.io.image_file import opened
 from gpuvis.io.masks import as_alpha, object_box
-from gpuvis.io.pixels import as_float, capped_size, check_shape, checked_pixels, resized
+from gpuvis.io.pixels import as_float, capped_size, check_shape, checked_pixels, resized, shrunk
 
 Box: TypeAlias = tuple[int, int, int, int]
 
@@ -28,18 +29,23 @@ class Picture:
         pixels: (C, H, W), uint8 or float32 in 0..1. C is 2 or 4 only where there is a mask.
         box: (left, top, width, height) of the part of the upright original that `pixels` shows.
         name: the file's path, or "" for an image from memory.
+        source: the image and mask that were read, if they hold more detail than `pixels`.
     """
 
     pixels: Tensor
     box: Box
     name: str = ""
+    source: "tuple[ImageLike, ImageLike | None] | None" = field(default=None, repr=False)
 
 
 ImageLike: TypeAlias = str | PathLike[str] | Image.Image | np.ndarray | Tensor | Picture
 
 
 def read_picture(
-    image: ImageLike, mask: ImageLike | None = None, max_side: int | None = None, crop: bool = False
+    image: ImageLike,
+    mask: ImageLike | None = None,
+    max_side: int | None = None,
+    crop: bool | Box = False,
 ) -> Picture:
     """Decodes an image, or raises `ImageError` with the cause.
 
@@ -47,7 +53,8 @@ def read_picture(
         image: a `Picture` is returned as it is, unless it gets a mask.
         mask: an image of the same size, bright on the object. It replaces alpha.
         max_side: larger pictures are reduced to this many pixels.
-        crop: cut a large picture down to its mask first, so that a small object keeps its detail.
+        crop: cut a large picture down to its mask first, so that a small object keeps its detail;
+            or the part of the original to cut out.
     """
     if isinstance(image, Picture):
         if mask is not None:
@@ -67,22 +74,44 @@ def read_picture(
         pixels = _with_alpha(pixels, _part(alpha, box))
     if len(pixels) % 2 == 0 and _is_opaque(pixels[-1]):
         pixels = pixels[:-1]
-    return Picture(resized(pixels[None], capped_size(box[3], box[2], max_side))[0], box, name)
+    size = capped_size(box[3], box[2], max_side)
+    source = None if size == (box[3], box[2]) else (image, mask)
+    return Picture(resized(pixels[None], size)[0], box, name, source)
+
+
+def read_part(picture: Picture, box: Box, max_side: int) -> Picture:
+    """A part of a picture, in the original's pixels, with all the detail that its source has."""
+    if picture.source is not None:
+        return read_picture(*picture.source, max_side, box)
+    left, top, width, height = picture.box
+    across, down = picture.pixels.shape[2] / width, picture.pixels.shape[1] / height
+    x, y = int((box[0] - left) * across), int((box[1] - top) * down)
+    pixels = picture.pixels[:, y : y + math.ceil(box[3] * down), x : x + math.ceil(box[2] * across)]
+    return Picture(shrunk(pixels[None], max_side)[0], box, picture.name)
+
+
+def detached(image: ImageLike) -> ImageLike:
+    """The image as it is now, for one whose memory is about to be used for the next."""
+    if isinstance(image, Image.Image):
+        return _as_tensor(image)
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    return image.clone() if isinstance(image, Tensor) else image
 
 
 def _from_memory(
-    image: object, alpha: Tensor | None, max_side: int | None, crop: bool
+    image: object, alpha: Tensor | None, max_side: int | None, crop: bool | Box
 ) -> tuple[Tensor, Box]:
     """The checked (C, H, W) pixels of the box that is kept, and that box."""
     pixels = checked_pixels(_as_tensor(image))
     if alpha is None and len(pixels) % 2 == 0:
         alpha = pixels[-1]
-    box = _kept_box((pixels.shape[2], pixels.shape[1]), alpha, max_side if crop else None)
+    box = _kept_box((pixels.shape[2], pixels.shape[1]), alpha, max_side, crop)
     return _part(pixels, box), box
 
 
 def _from_file(
-    file: Image.Image, alpha: Tensor | None, max_side: int | None, crop: bool
+    file: Image.Image, alpha: Tensor | None, max_side: int | None, crop: bool | Box
 ) -> tuple[Tensor, Box]:
     """As `_from_memory`, but a large file is reduced as early as its format allows."""
     small = file.width * file.height <= LARGE_PIXELS
@@ -92,9 +121,9 @@ def _from_file(
     if alpha is None and file.has_transparency_data:
         image = viewing.upright(file)
         own_alpha = torch.from_numpy(np.array(image.getchannel("A")))
-        box = _kept_box(size, own_alpha, max_side if crop else None)
+        box = _kept_box(size, own_alpha, max_side, crop)
     else:
-        box = _kept_box(size, alpha, max_side if crop else None)
+        box = _kept_box(size, alpha, max_side, crop)
         image = viewing.upright(file, max_side / max(box[2:]))
         if image.has_transparency_data:  # the mask replaces it, so it must not weigh the colours
             image = image.convert(image.mode[:-1])
@@ -137,14 +166,18 @@ def _read_mask(mask: ImageLike) -> Tensor:
         raise ImageError(f"its mask {fspath(mask)}: {error}") from error.__cause__
 
 
-def _kept_box(size: tuple[int, int], alpha: Tensor | None, crop_above: int | None) -> Box:
+def _kept_box(
+    size: tuple[int, int], alpha: Tensor | None, max_side: int | None, crop: bool | Box
+) -> Box:
     if alpha is not None and alpha.shape != size[::-1]:
         sideways = ", turned as a viewer shows it" if alpha.shape == size else ""
         raise ImageError(
             f"the mask is {alpha.shape[1]} x {alpha.shape[0]} pixels but the image is "
             f"{size[0]} x {size[1]}; give a mask of the image's size{sideways}"
         )
-    if alpha is None or crop_above is None or max(size) <= crop_above:
+    if isinstance(crop, tuple):
+        return crop
+    if alpha is None or not crop or max_side is None or max(size) <= max_side:
         return 0, 0, *size
     return object_box(alpha)
 

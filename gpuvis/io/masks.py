@@ -9,6 +9,7 @@ from gpuvis.io.pixels import as_float, checked_pixels
 MAX_LABELS = 16  # values in a mask that gives each object a colour; one with more is soft
 MAX_GREY_SHARE = 0.5  # of a mask file's pixels that may be neither object nor background
 EDGE_EXCESS = 0.02  # how much brighter than the whole a mask's edge is when it looks inverted
+INVISIBLE = 0.04  # of the highest alpha; an eraser or a lossy format leaves this much behind
 MARGIN = 0.1  # of the object's size, kept around it when a large picture is cropped
 
 
@@ -73,7 +74,8 @@ def _check_plausible(alpha: Tensor) -> None:
 
 def object_box(alpha: Tensor) -> tuple[int, int, int, int]:
     """(left, top, width, height) around the object in (H, W) `alpha`."""
-    columns, rows = (alpha.amax(dim).nonzero()[:, 0].tolist() for dim in (0, 1))
+    profiles = [alpha.amax(dim).float() for dim in (0, 1)]
+    columns, rows = ((p > INVISIBLE * p.max()).nonzero()[:, 0].tolist() for p in profiles)
     if not rows:
         return 0, 0, alpha.shape[1], alpha.shape[0]
     margin = 1 + int(MARGIN * max(columns[-1] - columns[0], rows[-1] - rows[0]))

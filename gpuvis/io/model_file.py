@@ -15,7 +15,7 @@ from torch import Tensor
 from gpuvis.errors import GpuvisError
 from gpuvis.io.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.transforms import Affine2D
 from torch import Tensor
 
-from gpuvis.categorize.geometry import composed, turn_of
+from gpuvis.categorize.pose import composed, turn_of
 from gpuvis.core.images import luma
 from gpuvis.plot.figure import new_figure
 from gpuvis.plot.hierarchy import BLOB, COLUMNS, PANEL, draw_trace, show_canvas, trace_height

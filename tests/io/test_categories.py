@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from gpuvis.core import Images
 from gpuvis.datasets import demo_picture, labelled_samples
 from gpuvis.errors import GpuvisError
 
@@ -34,15 +35,16 @@ def save(files):
 )
 def test_a_category_that_would_be_taken_for_masks_is_refused(image, other, content):
     save({image: FISH, other: content})
-    with pytest.raises(GpuvisError, match=f"p/{other}: is named like a mask"):
-        labelled_samples("p")
+    for read in (lambda: Images("p").labelled(), lambda: labelled_samples("p")):
+        with pytest.raises(GpuvisError, match=f"p/{other}: is named like a mask"):
+            read()
 
 
 @pytest.mark.parametrize("name", ["fish_mask.png", "masks/fish.png"])
 @pytest.mark.parametrize("mask", [FISH.getchannel("A"), FISH], ids=["plain", "cut-out"])
 def test_a_real_mask_is_no_category(name, mask):
     save({"fish.png": FISH.convert("RGB"), name: mask})
-    assert [s.label for s in labelled_samples("p")] == ["fish"]
+    assert Images("p").labelled() == ["fish"]
 
 
 def test_a_folder_without_an_image_is_named():
@@ -50,5 +52,5 @@ def test_a_folder_without_an_image_is_named():
     Path("p/pear").mkdir()
     Path("p/pear/1.svg").touch()
     with pytest.warns(UserWarning) as caught:
-        assert [s.label for s in labelled_samples("p", masks="p/outlines")] == ["fish"]
+        assert Images("p", masks="p/outlines").labelled() == ["fish"]
     assert [str(warning.message).partition(":")[0] for warning in caught] == ["p/pear"]

@@ -1,0 +1,1 @@
+"""Step 3: a shortlist of exemplars for each region, and their poses."""

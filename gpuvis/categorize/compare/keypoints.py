@@ -1,0 +1,80 @@
+"""`KeypointCue`: local features that agree on a pose, for objects with print or a pattern."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gpuvis.categorize.compare.cue import WeightedStage
+from gpuvis.core.ragged import Ragged
+from gpuvis.features.keypoints import Features
+from gpuvis.features.recognition import KnownFeatures, Recognized, recognize
+from gpuvis.features.sift import SIFT
+from gpuvis.io.decode import Picture
+from gpuvis.io.pixels import shrunk
+
+LEAST_PIXELS = 120**2  # a smaller picture has too few keypoints to be worth the search
+FEW = 60  # keypoints; a prototype with fewer is not looked for
+TEXTURED_SHARE = 0.25  # of the prototypes must be textured for the cue to be used
+BY_CHANCE = 3  # matches that agree on a pose in unrelated pictures
+RATIO = 0.9  # looser than Lowe's, since the pose weeds out false matches
+POSES = 16  # that are fitted in a picture
+
+
+class KeypointCue(WeightedStage):
+    """Counts the SIFT keypoints of a picture that agree on a pose of each prototype.
+
+    Args:
+        textured: keypoints from which a prototype counts as textured. Lower it to use this cue
+            on plainer objects, at about twice the time for each picture.
+        sift: the features.
+        weight: see `WeightedStage`.
+    """
+
+    def __init__(
+        self, textured: int = 300, sift: SIFT | None = None, weight: float | None = None
+    ) -> None:
+        super().__init__(weight)
+        self.textured = textured
+        self.sift = sift or SIFT(400, contrast=0.02, max_side=320)
+
+    def describe(self, pictures: Sequence[Picture], boxes: Tensor) -> KnownFeatures:
+        """The keypoints of P prototypes that lie in their objects' (P, 4) boxes."""
+        features = self._features(pictures)
+        found, owner = features.rows, features.owner
+        inside = ((found.xy >= boxes[owner, :2]) & (found.xy <= boxes[owner, 2:])).all(1)
+        counts = owner.new_zeros(len(pictures)).index_add_(0, owner, inside.long())
+        known = KnownFeatures(found.xy, found.axes, found.descriptors.half(), owner)
+        return known.take(inside & (counts[owner] >= FEW))
+
+    def helps(self, known: KnownFeatures, prototypes: int) -> bool:
+        """Whether enough of the prototypes are textured."""
+        textured = (known.picture.bincount() >= self.textured).sum()
+        return self.weight != 0 and int(textured) >= TEXTURED_SHARE * prototypes
+
+    def forward(
+        self, pictures: Sequence[Picture], known: KnownFeatures, sizes: Tensor
+    ) -> Recognized | None:
+        """The copies in B pictures, of prototypes of these (P, 2) sizes; None for none."""
+        rounds = recognize(self._features(pictures), known, sizes, BY_CHANCE, RATIO, POSES)
+        found = [copies for copies, _ in rounds]
+        return Recognized.cat(found) if found else None
+
+    def _features(self, pictures: Sequence[Picture]) -> Ragged[Features]:
+        large = [n for n, p in enumerate(pictures) if p.pixels[0].numel() >= LEAST_PIXELS]
+        found = self.sift([_reduced(pictures[n], self.sift.max_side) for n in large])
+        rows = torch.tensor(large, dtype=torch.long, device=self.device)
+        return replace(found, owner=rows[found.owner], count=len(pictures))
+
+
+def support_of(found: Recognized, pictures: int, prototypes: int) -> Tensor:
+    """(B, P) the logarithm of the evidence beyond chance, or 0."""
+    support = found.evidence.new_zeros(pictures * prototypes)
+    beyond = (found.evidence - BY_CHANCE).log1p()
+    support.scatter_reduce_(0, found.scene * prototypes + found.picture, beyond, "amax")
+    return support.view(pictures, prototypes)
+
+
+def _reduced(picture: Picture, side: int) -> Picture:
+    return replace(picture, pixels=shrunk(picture.pixels[None], side)[0])

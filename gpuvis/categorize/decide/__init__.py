@@ -1,0 +1,1 @@
+"""Step 5: weighing the cues into a score and a confidence."""

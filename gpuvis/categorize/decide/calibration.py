@@ -1,0 +1,62 @@
+"""`Calibration`: every number that puts distances, scores and confidences on one scale.
+
+`python -m benchmarks.calibrate` derives them from labelled pictures, and writes calibration.json.
+"""
+
+import json
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuvis.categorize.decide.weights import WeightTable
+from gpuvis.categorize.locate.regions import Kind
+from gpuvis.core.stage import Stage
+
+
+class Calibration(Stage):
+    """Each argument defaults to what calibration.json holds.
+
+    Args:
+        weights: where `fit` starts: for each term, its weight for each `Kind` of region.
+        borderline: the terms of a match that lies between an object's own category and the
+            nearest other one. It scores 0.5.
+        trust: the coefficients of a logistic regression, from `Decider`'s facts about a decision
+            to the probability that it is right.
+    """
+
+    def __init__(
+        self,
+        weights: WeightTable | None = None,
+        borderline: dict[str, float] | None = None,
+        trust: dict[str, float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.weights = weights or _derived()["weights"]
+        self.borderline = borderline or _derived()["borderline"]
+        self.trust = trust or _derived()["trust"]
+
+    def settings(self) -> dict[str, Any]:
+        """Only what differs from calibration.json, so that a saved model follows a new one."""
+        return {n: None if v == _derived()[n] else v for n, v in super().settings().items()}
+
+    def scale(self, weights: WeightTable) -> float:
+        """The distance, in nats, that scores 0.5."""
+        terms = self.borderline.items()
+        return sum(weights[name][Kind.MASKED] * value for name, value in terms if name in weights)
+
+    def scores(self, distances: Tensor, weights: WeightTable) -> Tensor:
+        """Distances as scores in 0..1."""
+        return torch.exp2(-(distances.clamp(min=0) / self.scale(weights)).square())
+
+    def confidence(self, facts: dict[str, Tensor]) -> Tensor:
+        """(B,) probabilities, from (B,) facts."""
+        odds = sum(self.trust[name] * values for name, values in facts.items())
+        return torch.sigmoid(odds + self.trust["base"])
+
+
+@cache
+def _derived() -> dict[str, Any]:
+    return json.loads(files(__package__).joinpath("calibration.json").read_text("utf-8"))

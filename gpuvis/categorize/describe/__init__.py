@@ -1,0 +1,1 @@
+"""Step 2: what aligning and comparing need of a region, computed once."""

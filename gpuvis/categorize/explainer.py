@@ -1,0 +1,106 @@
+"""`Explainer`: retraces the very match that gave a picture its score."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from gpuvis.categorize.align.aligner import Candidates
+from gpuvis.categorize.decide.decider import Decider
+from gpuvis.categorize.decide.evidence import Evidence
+from gpuvis.categorize.decide.weights import FORBIDDEN, Weights
+from gpuvis.categorize.explanation import Blocks, Explanation
+from gpuvis.categorize.flow import Flow
+from gpuvis.categorize.locate.regions import Kind, Regions
+from gpuvis.categorize.pose import composed, from_pixels
+from gpuvis.categorize.prototypes import Prototypes
+from gpuvis.core.images import Images
+from gpuvis.features.geometry import inverted, mapped
+from gpuvis.io.decode import Picture
+
+FAINT = 0.05  # of the heaviest part's weight; lighter ones are not listed
+FAVOUR = 100.0  # nats, which put the prototypes that are asked about on the shortlist
+
+
+class Explainer(nn.Module):
+    """Explains the decision on one picture."""
+
+    def __init__(self, flow: Flow, decider: Decider, prototypes: Prototypes) -> None:
+        super().__init__()
+        self.flow, self.decider, self.prototypes = flow, decider, prototypes
+
+    def forward(self, evidence: Evidence, picture: Picture, among: Tensor) -> Explanation:
+        """The best match `among` (P,) prototypes, with its runner-up. `evidence` has a match."""
+        first = self._match(evidence, picture, among)
+        category = evidence.gallery.category
+        others = category != category[first.prototype_index]
+        if not others.any():
+            return first
+        return replace(first, runner_up=self._match(evidence, picture, others))
+
+    def beside(
+        self, region: Regions, index: int, picture: Picture, exemplar: int | None = None
+    ) -> Explanation:
+        """One region beside a prototype's main region, or the one of this number; with no match."""
+        locator = self.flow.locator
+        located = next(locator.chunks(Images([self.prototypes.pictures()[index]])))
+        known = locator.main_regions(located) if exemplar is None else locator.all_regions(located)
+        masked, label = int(region.kind) == Kind.MASKED, self.prototypes.labels[index]
+        to_unit = from_pixels(region.canvas.shape[-1], region.canvas.device)
+        return Explanation(
+            label=label,
+            score=0.0,
+            prototype_label=label,
+            prototype_index=index,
+            prototype_name=self.prototypes.names[index],
+            prototype=known.rgba()[min(exemplar or 0, len(known) - 1)],
+            image=region.rgba()[0],
+            picture=picture,
+            to_original=composed(region.to_original[0], to_unit),
+            mask_kind="none" if not masked else "given" if region.given else "automatic",
+        )
+
+    def _match(self, evidence: Evidence, picture: Picture, among: Tensor) -> Explanation:
+        gallery, exemplars = evidence.gallery, evidence.gallery.exemplars
+        verified = among[exemplars.prototype[evidence.matches.exemplar]]
+        if not (verified & (evidence.matches.distance < FORBIDDEN)).any():
+            evidence = self.flow(evidence.located, gallery, -FAVOUR * among[None])
+        row, slot = self.decider.best_matches(evidence, among)
+        exemplar = evidence.matches.exemplar[row, slot]
+        index = int(exemplars.prototype[exemplar])
+        own = int(exemplar) - int((exemplars.prototype < index).sum())
+        region = evidence.regions.take(row)
+        to_unit = from_pixels(region.canvas.shape[-1], row.device)
+        pose = self.decider.poses(evidence, row, slot)[0]
+        weights = Weights(gallery.weights, Kind(int(region.kind)))
+        terms = dict(
+            zip(evidence.matches.names, evidence.matches.terms[row, slot][0].tolist(), strict=True)
+        )
+        terms |= {name: float(values[0, index]) for name, values in evidence.terms.items()}
+        return replace(
+            self.beside(region, index, picture, own),
+            score=float(self.decider.scores(evidence)[0, index]),
+            pose=composed(inverted(to_unit), composed(pose, to_unit)),
+            levels=self._levels(evidence, row, slot),
+            costs={name: value * weights[name] for name, value in terms.items()},
+        )
+
+    def _levels(self, evidence: Evidence, row: Tensor, slot: Tensor) -> tuple[Blocks, ...]:
+        matches, described, matcher = (
+            evidence.matches,
+            evidence.described.take(row),
+            self.flow.matcher,
+        )
+        columns = (matches.exemplar, matches.pose, matches.edge, torch.ones_like(matches.distance))
+        one = Candidates(*(column[row, slot][None, None] for column in columns))
+        orders = matcher.describer.orders(described.features)
+        template, query = matcher.comparer.aligned(
+            described, orders, evidence.gallery.exemplars, one
+        )
+        to_pixels = inverted(from_pixels(evidence.regions.canvas.shape[-1], row.device))
+        to_image, levels = composed(to_pixels, one.pose[0, 0, 0]), []
+        for parts in matcher.comparer.verifier.trace(template[0], query[0]):
+            places = mapped(to_image, parts.xy + parts.shift), mapped(to_pixels, parts.xy)
+            blocks = Blocks(*places, parts.likeness, parts.weight)
+            levels.append(blocks.take(parts.weight > FAINT * parts.weight.amax()))
+        return tuple(levels)
