@@ -11,6 +11,7 @@ from gpuvis.categorize.compare.verification import BlockVerifier
 from gpuvis.categorize.decide.calibration import Calibration
 from gpuvis.categorize.decide.propagation import Propagation
 from gpuvis.categorize.describe.feature_map import OrientationMap
+from gpuvis.categorize.detect.objects import Objects
 from gpuvis.categorize.explanation import Explanation
 from gpuvis.categorize.locate.framing import Framing
 from gpuvis.categorize.locate.masking import SurfaceMask
@@ -28,6 +29,7 @@ __all__ = [
     "Framing",
     "KeypointCue",
     "Lookalike",
+    "Objects",
     "Occlusion",
     "OrientationMap",
     "Propagation",

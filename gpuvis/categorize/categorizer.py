@@ -28,6 +28,9 @@ from gpuvis.categorize.decide.decisions import Decisions
 from gpuvis.categorize.decide.propagation import Propagation
 from gpuvis.categorize.describe.describer import Describer
 from gpuvis.categorize.describe.feature_map import OrientationMap
+from gpuvis.categorize.detect.detector import Detector, as_objects
+from gpuvis.categorize.detect.objects import Objects
+from gpuvis.categorize.detect.scene import SCENE_SIDE, Scene
 from gpuvis.categorize.explainer import Explainer
 from gpuvis.categorize.explanation import Explanation
 from gpuvis.categorize.flow import Flow
@@ -40,10 +43,11 @@ from gpuvis.categorize.locate.views import DETAIL_SIDE
 from gpuvis.categorize.locate.windows import WindowSearch
 from gpuvis.categorize.matcher import Matcher
 from gpuvis.categorize.migration import from_format_1
-from gpuvis.categorize.network import Lookalike
+from gpuvis.categorize.network import Lookalike, Network
 from gpuvis.categorize.paper import HierarchyDecider, HierarchyPoses, extend_hierarchy
 from gpuvis.categorize.prototypes import Prototypes, identity, unusable
 from gpuvis.categorize.result import Result, category_numbers, category_scores
+from gpuvis.core.detections import BatchDetections
 from gpuvis.core.images import Images, ImagesLike
 from gpuvis.core.stage import Contents, Stage, describe
 from gpuvis.errors import GpuvisError
@@ -203,6 +207,11 @@ class Categorizer(Stage):
         return sorted(set(self.prototypes.labels))
 
     @property
+    def weights(self) -> dict[str, float]:
+        """What one unit of each term adds to a masked object's distance, in nats, as `fit` left it."""
+        return {name: weights[0] for name, weights in self.gallery().weights.items()}
+
+    @property
     def fingerprint(self) -> str:
         """A hash of all that results depend on: the prototypes, the settings and the method."""
         given = {
@@ -338,14 +347,57 @@ class Categorizer(Stage):
     ) -> Result:
         """As a plain call, but images that resemble each other share their evidence."""
         images = Images(images)
-        network.check_size(images)
+        graph = self._network(images, batch_size)
         result = self(images, batch_size, min_score=min_score, min_confidence=min_confidence)
-        if len(images) < 2:
-            return result
-        flow, weights = self.flow().without(keypoints=True, search=True), self.gallery().weights
-        collection = network.collection_gallery(flow, images, weights, batch_size)
-        near = network.neighbours(flow, images, collection, 2 * self.propagation.links, batch_size)
         return result
+
+    @torch.no_grad()
+    def detect(
+        self,
+        images: ImagesLike,
+        batch_size: int | None = None,
+        *,
+        min_score: float | None = None,
+        min_confidence: float | None = None,
+    ) -> BatchDetections[Objects]:
+        """Finds and labels every object in each image. The arguments are those of a plain call."""
+        least = self._minima(min_score, min_confidence)
+        if self.decision != "verified":
+            raise GpuvisError(
+                "the paper's method takes one masked object; detect needs the default decision"
+            )
+        images, flow, gallery, names = (
+            Images(images),
+            self.flow(),
+            self.gallery(),
+            tuple(self.categories),
+        )
+        detector = Detector(flow, Decider(self.calibration, flow.matcher.describer))
+        tables = [Objects.none(names, self.device)]
+        owners = [tables[0].prototype]
+        for number, picture in enumerate(images.decoded(SCENE_SIDE, crop=False)):
+            scene = Scene.of_picture(picture, self.device)
+            if found := detector(scene, gallery):
+                tables.append(as_objects(found, gallery, names, scene.box[0, 2:], least))
+                owners.append(torch.full_like(tables[-1].prototype, number))
+        return BatchDetections(Objects.cat(tables), torch.cat(owners), len(images))
+
+    @torch.no_grad()
+    def similarity(self, images: ImagesLike) -> Tensor:
+        """(B, B) symmetric scores of the images with each other. It needs no `fit`."""
+        return self._network(Images(images)).similarity()
+
+    @torch.no_grad()
+    def suggest(self, images: ImagesLike, count: int) -> list[int]:
+        """The numbers of the `count` images that are most worth labelling, the first most of all.
+
+        It needs no `fit`. After one, it picks what the prototypes do not cover yet.
+        """
+        if count < 1:
+            raise GpuvisError(f"count is {count}; ask for 1 or more images")
+        images = Images(images)
+        graph = self._network(images)
+        return graph.most_representative(count, self(images).score if self.fitted else None)
 
     @torch.no_grad()
     def explain(
@@ -380,11 +432,15 @@ class Categorizer(Stage):
     @torch.no_grad()
     def lookalikes(self, least: float = network.LOOKALIKE) -> list[Lookalike]:
         """Pairs of prototypes with different labels that score at `least` this, closest first."""
-        flow, gallery = self.flow().without(keypoints=True, search=True), self.gallery()
-        return network.lookalikes(flow, Images(self.prototypes.pictures()), gallery, least)
+        gallery = self.gallery()
+        return Network(self.flow(), Images(self.prototypes.pictures()), gallery).lookalikes(least)
 
-    def read(self, image: ImageLike, mask: ImageLike | None = None) -> Picture:
-        """Decodes one image as a call would. It is safe to call from several threads."""
+    def read(
+        self, image: ImageLike, mask: ImageLike | None = None, *, scene: bool = False
+    ) -> Picture:
+        """Decodes one image as a call would, or as `detect` would a `scene`. It is thread-safe."""
+        if scene:
+            return read_picture(image, mask, SCENE_SIDE)
         return read_picture(image, mask, max(self.framing.working_side, DETAIL_SIDE), crop=True)
 
     @torch.no_grad()
@@ -423,6 +479,10 @@ class Categorizer(Stage):
 
     def _key(self) -> str:
         return key_of({n: v for n, v in self.settings().items() if n not in AFTER_MATCHING})
+
+    def _network(self, images: Images, batch_size: int | None = None) -> Network:
+        weights = self.gallery().weights if self.fitted else self._starting_weights()[0]
+        return Network.of(self.flow(), images, weights, batch_size)
 
     def _located(self, images: ImagesLike) -> Iterator[Located]:
         if not len(images := Images(images)):

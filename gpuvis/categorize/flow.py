@@ -56,11 +56,11 @@ class Flow(nn.Module):
             evidence = evidence.with_term(
                 "embedding", self.embedding(located.views, gallery.embedding)
             )
-        evidence = self._with(evidence, located.objects, Kind.MASKED)
+        evidence = self.matched(evidence, located.objects, Kind.MASKED)
         rows = self._unconvinced(evidence).nonzero()[:, 0]
         if not len(rows):
             return evidence
-        if self.keypoints is not None and self.keypoints.helps(gallery.keypoints, len(gallery)):
+        if self.keypoints is not None and gallery.has_print:
             evidence = self._with_keypoints(evidence, rows)
         rows = rows[~located.views.masked[rows] & (evidence.support[rows] < RECOGNIZED)]
         if not len(rows):
@@ -68,15 +68,20 @@ class Flow(nn.Module):
         wholes = self.locator.wholes(located.views, rows)
         scenes = self.matcher.describer(wholes)
         if gallery.comparable(Kind.WHOLE).any():
-            evidence = self._with(evidence, wholes, Kind.WHOLE, scenes)
+            evidence = self.matched(evidence, wholes, Kind.WHOLE, scenes)
         if self.search is not None:
-            evidence = self._with(evidence, self._windows(evidence, rows, scenes), Kind.WINDOW)
+            evidence = self.matched(evidence, self._windows(evidence, rows, scenes), Kind.WINDOW)
         return evidence
 
-    def without(self, *, keypoints: bool = False, search: bool = False) -> "Flow":
+    def without(
+        self, *, keypoints: bool = False, search: bool = False, hierarchy: bool = False
+    ) -> "Flow":
         """This flow, less those steps."""
         steps = None if keypoints else self.keypoints, None if search else self.search
-        return Flow(self.locator, self.matcher, self.calibration, *steps, self.embedding)
+        matcher = self.matcher
+        if hierarchy:
+            matcher = Matcher(matcher.describer, matcher.aligner, matcher.comparer)
+        return Flow(self.locator, matcher, self.calibration, *steps, self.embedding)
 
     def gallery(self, located: Located) -> Gallery:
         """Makes prototypes of B pictures, each a category of its own, with no weights yet."""
@@ -91,8 +96,9 @@ class Flow(nn.Module):
             exemplars = replace(exemplars, chance=chance)
         main, nothing = regions.take(exemplars.main), views.size[:0]
         keypoints = KnownFeatures(nothing, nothing.view(0, 2, 2), nothing, main.owner[:0])
+        textured = torch.zeros_like(views.masked)
         if self.keypoints is not None:
-            keypoints = self.keypoints.describe(views.pictures, main.boxes())
+            keypoints, textured = self.keypoints.describe(views.pictures, main)
         embedding = nothing.view(len(views), 1, 0)
         if self.embedding is not None:
             embedding = self.embedding.describe(views, EMBEDDED_TURNS)
@@ -100,6 +106,7 @@ class Flow(nn.Module):
         return Gallery(
             main.owner,
             masked,
+            textured,
             located.evidence,
             size,
             main.to_original,
@@ -108,7 +115,7 @@ class Flow(nn.Module):
             keypoints,
         )
 
-    def _with(
+    def matched(
         self, evidence: Evidence, regions: Regions, kind: Kind, described: Described | None = None
     ) -> Evidence:
         """The evidence after matching these regions too."""
@@ -125,10 +132,7 @@ class Flow(nn.Module):
         objects, distances = located.objects, evidence.distances().amin(1)
         convinced = self.calibration.scores(distances, gallery.weights) >= CONVINCING
         doubt = torch.ones_like(distances).scatter_reduce_(0, objects.owner, objects.doubt, "amin")
-        textured = self.keypoints is not None and self.keypoints.helps(
-            gallery.keypoints, len(gallery)
-        )
-        if not textured:
+        if self.keypoints is None or not gallery.has_print:
             convinced |= (doubt < CLEAN) & gallery.masked.all()
         return located.evidence & ~convinced
 
@@ -152,7 +156,7 @@ class Flow(nn.Module):
         pose = composed(to_unit, composed(found.pose, gallery.to_original[found.picture]))
         subject = gallery.exemplars.subject[gallery.main_exemplars()[found.picture]]
         regions = windows(views, found.scene, pose, subject, self.locator.framing.side)
-        return self._with(evidence, regions, Kind.WINDOW)
+        return self.matched(evidence, regions, Kind.WINDOW)
 
     def _windows(self, evidence: Evidence, rows: Tensor, scenes: Described) -> Regions:
         """The places where the sliding search finds prototypes in (N,) whole pictures."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -13,6 +14,8 @@ from gpuvis.categorize.locate.regions import Kind
 from gpuvis.core.table import Table
 from gpuvis.features.recognition import KnownFeatures
 
+TEXTURED_SHARE = 0.2
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gallery(Table):
@@ -21,6 +24,7 @@ class Gallery(Table):
     Attributes:
         category: (P,) the number of each one's category.
         masked: (P,) whether a mask that is given or trusted cuts its object out.
+        textured: (P,) whether it has print or a pattern; see `KeypointCue`.
         evidence: (P,) whether it shows anything, which in a collection some may not.
         size: (P, 2) width and height of its picture, in the original's pixels.
         to_original: (P, 2, 3) from its main exemplar's canvas to those pixels.
@@ -32,6 +36,7 @@ class Gallery(Table):
 
     category: Tensor
     masked: Tensor
+    textured: Tensor
     evidence: Tensor
     size: Tensor
     to_original: Tensor
@@ -60,6 +65,11 @@ class Gallery(Table):
         if kind == Kind.MASKED:
             return ~whole | self.exemplars.main
         return whole if kind == Kind.WHOLE else torch.ones_like(whole)
+
+    @cached_property
+    def has_print(self) -> bool:
+        """Whether enough prototypes are textured for keypoints to be worth their time."""
+        return float(self.textured.float().mean()) >= TEXTURED_SHARE
 
     def main_exemplars(self) -> Tensor:
         """(P,) the row of each prototype's main exemplar."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from gpuvis.errors import GpuvisError
 
 MAX_IMAGES = 20_000  # every pair is correlated once, so that part of the time grows with the square
 LOOKALIKE = 0.8  # as high as two very similar objects of one category score
+COVERED_BY = 48  # neighbours of an image that can stand for it
 LOOKALIKES_EACH = 4  # at most, for one prototype
 
 
@@ -41,73 +43,86 @@ class Lookalike:
     score: float
 
 
-def check_size(images: Images) -> None:
-    """Refuses a collection that is too large."""
-    if len(images) > MAX_IMAGES:
-        raise GpuvisError(
-            f"{len(images):,} images are more than can be compared with each other "
-            f"({MAX_IMAGES:,}); split the collection"
+@dataclass(frozen=True)
+class Network:
+    """N images, which are matched with each other as if they were prototypes.
+
+    Attributes:
+        gallery: made of the images. Those of one category are not compared.
+    """
+
+    flow: Flow
+    images: Images
+    gallery: Gallery
+    batch_size: int | None = None
+
+    @classmethod
+    def of(cls, flow: Flow, images: Images, weights: WeightTable, batch_size: int | None) -> Self:
+        """The network in which each image is a category of its own."""
+        if not 0 < len(images) <= MAX_IMAGES:
+            raise GpuvisError(
+                f"{len(images):,} images cannot be compared with each other; give from 1 to "
+                f"{MAX_IMAGES:,}, or split the collection"
+            )
+        flow = flow.without(keypoints=True, search=True, hierarchy=True)
+        gallery = Gallery.joined(described_prototypes(flow, images, batch_size))
+        own = torch.arange(len(gallery), device=gallery.size.device)
+        return cls(flow, images, replace(gallery, category=own, weights=weights), batch_size)
+
+    def distances(self) -> Iterator[Tensor]:
+        """Yields the rows of the (N, N) distances in nats; `FORBIDDEN` where nothing is compared."""
+        flow, gallery, done = self.flow.without(keypoints=True, search=True), self.gallery, 0
+        for located in flow.locator.chunks(self.images, self.batch_size):
+            own = gallery.category[done : done + len(located.views), None]
+            barred = FORBIDDEN * ((own == gallery.category) | ~gallery.evidence)
+            yield flow(located, gallery, barred).distances().clamp_(max=FORBIDDEN)
+            done += len(own)
+
+    def neighbours(self, count: int) -> Neighbours:
+        """The `count` nearest of each image."""
+        nearest = (
+            rows.topk(min(count, len(self.gallery)), largest=False) for rows in self.distances()
+        )
+        return Neighbours.cat([Neighbours(other, distance) for distance, other in nearest])
+
+    def scores(self, distances: Tensor) -> Tensor:
+        """Distances as scores."""
+        return self.flow.calibration.scores(distances, self.gallery.weights) * (
+            distances < FORBIDDEN
         )
 
+    def similarity(self) -> Tensor:
+        """(N, N) the higher score of the two directions, and 1 on the diagonal."""
+        scores = torch.cat([self.scores(rows) for rows in self.distances()])
+        return scores.maximum(scores.T).fill_diagonal_(1)
 
-def collection_gallery(
-    flow: Flow, images: Images, weights: WeightTable, batch_size: int | None = None
-) -> Gallery:
-    """The images as prototypes, each of a category of its own."""
-    gallery = Gallery.joined(described_prototypes(flow, images, batch_size))
-    return replace(
-        gallery, category=torch.arange(len(gallery), device=gallery.size.device), weights=weights
-    )
+    def lookalikes(self, least: float) -> list[Lookalike]:
+        """The pairs that score at `least` this, closest first."""
+        near = self.neighbours(LOOKALIKES_EACH)
+        scores = self.scores(near.distance)
+        own, slot = ((scores >= least) & (scores > 0)).nonzero().T
+        columns = (scores[own, slot], own, near.other[own, slot])
+        found: dict[tuple[int, int], float] = {}
+        for score, a, b in sorted(zip(*(c.tolist() for c in columns), strict=True), reverse=True):
+            found.setdefault((min(a, b), max(a, b)), score)
+        return [Lookalike(*pair, score) for pair, score in found.items()]
 
+    def most_representative(self, count: int, covered: Tensor | None) -> list[int]:
+        """Greedy facility location: up to `count` images, such that each image is like one of them.
 
-def distances_within(
-    flow: Flow, images: Images, gallery: Gallery, batch_size: int | None = None
-) -> Iterator[Tensor]:
-    """Yields (B, P) distances of the gallery's own images to those of other categories."""
-    done = 0
-    for located in flow.locator.chunks(images, batch_size):
-        own = gallery.category[done : done + len(located.views), None]
-        barred = FORBIDDEN * ((own == gallery.category) | ~gallery.evidence)
-        yield flow(located, gallery, barred).distances().clamp_(max=FORBIDDEN)
-        done += len(own)
-
-
-def neighbours(
-    flow: Flow, images: Images, gallery: Gallery, count: int, batch_size: int | None = None
-) -> Neighbours:
-    """The `count` nearest of each image; see `distances_within`."""
-    nearest = (
-        d.topk(min(count, len(gallery)), largest=False)
-        for d in distances_within(flow, images, gallery, batch_size)
-    )
-    return Neighbours.cat([Neighbours(other, distance) for distance, other in nearest])
-
-
-def lookalikes(flow: Flow, images: Images, gallery: Gallery, least: float) -> list[Lookalike]:
-    """The pairs of prototypes of different categories that score at `least` this, closest first."""
-    near = neighbours(flow, images, gallery, LOOKALIKES_EACH)
-    scores = flow.calibration.scores(near.distance, gallery.weights)
-    own, slot = ((scores >= least) & (near.distance < FORBIDDEN)).nonzero().T
-    columns = (scores[own, slot], own, near.other[own, slot])
-    found: dict[tuple[int, int], float] = {}
-    for score, a, b in sorted(zip(*(c.tolist() for c in columns), strict=True), reverse=True):
-        found.setdefault((min(a, b), max(a, b)), score)
-    return [Lookalike(*pair, score) for pair, score in found.items()]
-
-
-def most_representative(other: Tensor, likeness: Tensor, covered: Tensor, count: int) -> Tensor:
-    """Greedy facility location: `count` pictures, such that every picture is like one of them.
-
-    Args:
-        other, likeness: (N, K) each picture's neighbours, itself among them, and how like them it is.
-        covered: (N,) how like a labelled picture each already is.
-        count: at most N.
-    """
-    chosen, taken = [], torch.zeros_like(covered)
-    for _ in range(count):
-        gains = (likeness - covered[:, None]).clamp_(min=0)
-        best = taken.index_add(0, other.flatten(), gains.flatten()).argmax(0, keepdim=True)
-        covered = covered.maximum((likeness * (other == best)).amax(1))
-        taken.index_fill_(0, best, -torch.inf)
-        chosen.append(best)
-    return torch.cat(chosen)
+        `covered` is (N,): how like a labelled picture each already is. Blank images are not picked.
+        """
+        near, shows = self.neighbours(COVERED_BY), self.gallery.evidence
+        scores = self.scores(near.distance)
+        # An image stands for itself as well as for its nearest neighbour, or outliers would win.
+        other = torch.cat([self.gallery.category[:, None], near.other], 1)
+        likeness = torch.cat([scores[:, :1], scores], 1)
+        covered = scores[:, -1] if covered is None else covered.maximum(scores[:, -1])
+        chosen, taken = [], torch.zeros_like(covered).where(shows, -torch.inf)
+        for _ in range(min(count, int(shows.sum()))):
+            gains = (likeness - covered[:, None]).clamp_(min=0)
+            best = taken.index_add(0, other.flatten(), gains.flatten()).argmax(0, keepdim=True)
+            covered = covered.maximum((likeness * (other == best)).amax(1))
+            taken.index_fill_(0, best, -torch.inf)
+            chosen.append(int(best))
+        return chosen

@@ -39,10 +39,12 @@ def box_around(mask: Tensor) -> Tensor:
     return torch.cat([low - half_cell, high + half_cell], 1)
 
 
-def warped(maps: Tensor, poses: Tensor, side: int, outside: str = "zeros") -> Tensor:
+def warped(
+    maps: Tensor, poses: Tensor, side: int, outside: str = "zeros", mode: str = "bilinear"
+) -> Tensor:
     """Samples (N, C, H, W) maps where (N, M, 2, 3) poses send a grid: (N, C, M, side, side)."""
     points = (poses @ cell_points(side, maps.device)).mT
-    samples = F.grid_sample(maps, points, padding_mode=outside, align_corners=False)
+    samples = F.grid_sample(maps, points, mode, outside, align_corners=False)
     return samples.unflatten(3, (side, side))
 
 

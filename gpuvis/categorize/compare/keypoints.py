@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from gpuvis.categorize.compare.cue import WeightedStage
+from gpuvis.categorize.locate.masking import eroded
+from gpuvis.categorize.locate.regions import Regions
+from gpuvis.features.geometry import inverted, mapped
 from gpuvis.core.ragged import Ragged
 from gpuvis.features.keypoints import Features
 from gpuvis.features.recognition import KnownFeatures, Recognized, recognize
@@ -15,8 +18,8 @@ from gpuvis.io.decode import Picture
 from gpuvis.io.pixels import shrunk
 
 LEAST_PIXELS = 120**2  # a smaller picture has too few keypoints to be worth the search
-FEW = 60  # keypoints; a prototype with fewer is not looked for
-TEXTURED_SHARE = 0.25  # of the prototypes must be textured for the cue to be used
+FEW = 30  # keypoints; a prototype with fewer is not looked for
+STRONG = 0.025  # response of a keypoint that print gives, and shading or grain does not
 BY_CHANCE = 3  # matches that agree on a pose in unrelated pictures
 RATIO = 0.9  # looser than Lowe's, since the pose weeds out false matches
 POSES = 16  # that are fitted in a picture
@@ -26,32 +29,37 @@ class KeypointCue(WeightedStage):
     """Counts the SIFT keypoints of a picture that agree on a pose of each prototype.
 
     Args:
-        textured: keypoints from which a prototype counts as textured. Lower it to use this cue
+        textured: strong keypoints inside its outline, from which a prototype counts as textured.
+            Lower it to use this cue
             on plainer objects, at about twice the time for each picture.
         sift: the features.
         weight: see `WeightedStage`.
     """
 
     def __init__(
-        self, textured: int = 300, sift: SIFT | None = None, weight: float | None = None
+        self, textured: int = 30, sift: SIFT | None = None, weight: float | None = None
     ) -> None:
         super().__init__(weight)
         self.textured = textured
         self.sift = sift or SIFT(400, contrast=0.02, max_side=320)
 
-    def describe(self, pictures: Sequence[Picture], boxes: Tensor) -> KnownFeatures:
-        """The keypoints of P prototypes that lie in their objects' (P, 4) boxes."""
-        features = self._features(pictures)
+    def describe(
+        self, pictures: Sequence[Picture], objects: Regions
+    ) -> tuple[KnownFeatures, Tensor]:
+        """The keypoints on the objects of P pictures, and (P,) whether each is textured."""
+        features, boxes = self._features(pictures), objects.boxes()
         found, owner = features.rows, features.owner
-        inside = ((found.xy >= boxes[owner, :2]) & (found.xy <= boxes[owner, 2:])).all(1)
-        counts = owner.new_zeros(len(pictures)).index_add_(0, owner, inside.long())
+        boxed = ((found.xy >= boxes[owner, :2]) & (found.xy <= boxes[owner, 2:])).all(1)
+        # Any outline has keypoints, so only those inside it tell of print or a pattern.
+        interior, cells = eroded(objects.subject[:, None], 1)[:, 0], objects.subject.shape[-1]
+        place = (mapped(inverted(objects.to_original)[owner], found.xy) + 1) * (cells / 2)
+        x, y = place.clamp_(0, cells - 1).long().T
+        printed = (interior[owner, y, x] > 0.5) & (found.response > STRONG)
+        counts = owner.new_zeros(len(pictures), 2).index_add_(
+            0, owner, torch.stack([boxed, printed], 1).long()
+        )
         known = KnownFeatures(found.xy, found.axes, found.descriptors.half(), owner)
-        return known.take(inside & (counts[owner] >= FEW))
-
-    def helps(self, known: KnownFeatures, prototypes: int) -> bool:
-        """Whether enough of the prototypes are textured."""
-        textured = (known.picture.bincount() >= self.textured).sum()
-        return self.weight != 0 and int(textured) >= TEXTURED_SHARE * prototypes
+        return known.take(boxed & (counts[owner, 0] >= FEW)), counts[:, 1] >= self.textured
 
     def forward(
         self, pictures: Sequence[Picture], known: KnownFeatures, sizes: Tensor

@@ -25,6 +25,7 @@ class Calibration(Stage):
             nearest other one. It scores 0.5.
         trust: the coefficients of a logistic regression, from `Decider`'s facts about a decision
             to the probability that it is right.
+        objects: likewise, to the probability that a "blob" or a "window" in a scene is an object.
     """
 
     def __init__(
@@ -32,11 +33,13 @@ class Calibration(Stage):
         weights: WeightTable | None = None,
         borderline: dict[str, float] | None = None,
         trust: dict[str, float] | None = None,
+        objects: dict[str, dict[str, float]] | None = None,
     ) -> None:
         super().__init__()
         self.weights = weights or _derived()["weights"]
         self.borderline = borderline or _derived()["borderline"]
         self.trust = trust or _derived()["trust"]
+        self.objects = objects or _derived()["objects"]
 
     def settings(self) -> dict[str, Any]:
         """Only what differs from calibration.json, so that a saved model follows a new one."""
@@ -53,8 +56,20 @@ class Calibration(Stage):
 
     def confidence(self, facts: dict[str, Tensor]) -> Tensor:
         """(B,) probabilities, from (B,) facts."""
-        odds = sum(self.trust[name] * values for name, values in facts.items())
-        return torch.sigmoid(odds + self.trust["base"])
+        return _logistic(self.trust, facts)
+
+    def objectness(self, facts: dict[str, Tensor], is_blob: Tensor) -> Tensor:
+        """(N,) probabilities, from (N,) facts."""
+        blob, window = (_logistic(self.objects[kind], facts) for kind in ("blob", "window"))
+        return blob.where(is_blob, window)
+
+
+def _logistic(coefficients: dict[str, float], facts: dict[str, Tensor]) -> Tensor:
+    """A fact that is missing, such as that of a cue which is turned off, counts as 0."""
+    odds = torch.stack([values * coefficients.get(name, 0) for name, values in facts.items()]).sum(
+        0
+    )
+    return odds.add_(coefficients["base"]).sigmoid_()
 
 
 @cache

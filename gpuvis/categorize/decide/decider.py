@@ -1,6 +1,5 @@
 """`Decider`: from the evidence on a picture to its scores, its best match and a confidence."""
 
-
 import torch
 from torch import Tensor, nn
 
@@ -27,7 +26,7 @@ class Decider(nn.Module):
 
     def forward(self, evidence: Evidence) -> Decisions:
         """Decides on B pictures."""
-        gallery, distances = evidence.gallery, evidence.distances()
+        distances = evidence.distances()
         if not evidence.rounds:
             return Decisions.none(*distances.shape, distances.device)
         region, slot = self.best_matches(evidence)

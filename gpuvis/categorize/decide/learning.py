@@ -16,7 +16,8 @@ from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.table import Table
 
 STEPS = 12  # of Newton's method
-DAMPING = 0.7  # share of each step that is taken, since the best matches change with the weights
+STEP_LENGTHS = (1.0, 0.3, 0.1, 0.03)  # shares of a step, which are tried until the loss falls
+SOFTNESS = 0.3  # nats within which other matches of a category count beside its best one
 SPREAD = 0.5  # a collection's weights are expected this share away from where they start
 LEAST_SPREAD = 1.0  # and at least this many nats
 FITTED = ("shape", "layout", "turned", "mirrored", "region")  # beside the cues
@@ -57,7 +58,13 @@ class Trials(Table):
 
 
 def conditional_logit(
-    trials: Trials, offset: Tensor, design: Tensor, start: Tensor, spread: Tensor, share: Tensor
+    trials: Trials,
+    offset: Tensor,
+    design: Tensor,
+    start: Tensor,
+    spread: Tensor,
+    share: Tensor,
+    steps: int = STEPS,
 ) -> Tensor:
     """The (D,) weights, none below 0, under which distances are `offset + design @ weights`.
 
@@ -71,28 +78,43 @@ def conditional_logit(
     pairs, pair = (picture * (trials.category.max() + 1) + trials.category).unique(
         return_inverse=True
     )
-    weights, count = start.clone(), int(picture.max()) + 1
-    for _ in range(STEPS):
+    weights, count, right = start.clone(), int(picture.max()) + 1, trials.right.float()
+    # A picture whose own category was not verified says nothing about the weights.
+    share = share * (right.new_zeros(count).index_add_(0, picture, right) > 0)[picture]
+
+    def judged(weights: Tensor) -> tuple[float, Tensor, Tensor]:
+        """The loss; each match's probability among those of its category, and among all."""
         distance = offset + design @ weights
-        rows = least_of_each(distance, pair, len(pairs))
-        distance, terms, owner, right = (
-            distance[rows],
-            design[rows],
-            picture[rows],
-            trials.right[rows],
+        within = _softmin(distance / SOFTNESS, pair, len(pairs))
+        belief = _softmin(distance - (1 - SOFTNESS) * within, picture, count)
+        loss = (share * right * within.exp()) @ (within - belief)
+        return (
+            float(loss + ((weights - start) / spread).square().sum() / 2),
+            within.exp(),
+            belief.exp(),
         )
-        odds = (distance[least_of_each(distance, owner, count)][owner] - distance).exp()
-        belief = odds / odds.new_zeros(count).index_add_(0, owner, odds)[owner]
-        # A picture whose own category was not verified says nothing about the weights.
-        counted = odds.new_zeros(count).index_add_(0, owner, right.float())[owner] * share[rows]
-        mean = terms.new_zeros(count, len(weights)).index_add_(0, owner, belief[:, None] * terms)
-        terms = terms - mean[owner]
-        slope = (counted * right) @ terms + (weights - start) / spread.square()
-        curvature = (terms.T * (counted * belief)) @ terms + spread.pow(-2).diag()
+
+    loss, within, belief = judged(weights)
+    for _ in range(steps):
+        mean = design.new_zeros(count, len(weights))
+        terms = design - mean.index_add_(0, picture, belief[:, None] * design)[picture]
+        slope = (share * right * within) @ terms + (weights - start) / spread.square()
+        curvature = (terms.T * (share * belief)) @ terms + spread.pow(-2).diag()
         free = (weights > 0) | (slope < 0)
         curvature = curvature * (free[:, None] & free) + (~free).float().diag()
-        weights = (weights - DAMPING * torch.linalg.solve(curvature, slope * free)).clamp(min=0)
+        step = torch.linalg.solve(curvature, slope * free)
+        for length in STEP_LENGTHS:
+            tried = (weights - length * step).clamp(min=0)
+            if (outcome := judged(tried))[0] < loss:
+                weights, (loss, within, belief) = tried, outcome
+                break
     return weights
+
+
+def _softmin(values: Tensor, group: Tensor, count: int) -> Tensor:
+    """(N,) the logarithm of each value's share of exp(-value) in its (N,) group."""
+    excess = values[least_of_each(values, group, count)[group]] - values
+    return excess - values.new_zeros(count).index_add_(0, group, excess.exp()).log_()[group]
 
 
 def learned_weights(trials: Trials, table: WeightTable, free: list[str]) -> WeightTable:

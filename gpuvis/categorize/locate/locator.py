@@ -87,6 +87,10 @@ class Locator(nn.Module):
         kind = torch.full_like(rows, Kind.WHOLE)
         return Regions(canvas, subject, kind, rows, views.to_original[rows], zeros, zeros > 0)
 
+    def as_they_are(self, views: Views) -> Located:
+        """As a call, for views that have no border and no more detail to give."""
+        return self._located(views, numbers(len(views), views.size.device), zoom=False)
+
     def all_regions(self, located: Located) -> Regions:
         """The masked regions, and all of each picture that came without a mask; by picture."""
         views, regions = located.views, located.objects

@@ -23,6 +23,7 @@ EDGE, LEAST_EDGE = 3.0, 0.03  # an edge is this many times the border's mean ste
 UNEVEN = 0.35  # uneven light stays below this share of the strongest deviation
 LIGHT_REACH = 5.0  # cells over which uneven light is followed
 SHADOW = 0.4  # the share of a surface's light that a shadow may take
+GLARE = 3.0  # times that share which a fully saturated surface may gain
 CORNER = 0.93  # how far towards its corners a tightly cut picture is sampled
 LEAST_STEP = 0.025  # of the range of values, below which no strict mask starts
 STRONG = 0.25  # of the strongest deviation, where a strict mask starts
@@ -47,7 +48,10 @@ class Surface(Table):
         residual = colours - self.colour
         shade = (residual * self.colour).sum(1, keepdim=True)
         shade /= self.colour.square().sum(1, keepdim=True).add_(1e-4)
-        shade = shade.clamp_(max=0).maximum(-self.shadow[:, None, None, None])
+        low, high = self.colour.mean((2, 3), keepdim=True).aminmax(dim=1, keepdim=True)
+        shadow, saturation = self.shadow[:, None, None, None], 1 - low / high.clamp(min=DARK)
+        # More of a vivid surface's own colour is glare or a sharpening halo; more grey is an object.
+        shade = shade.clamp_(-shadow, GLARE * shadow * saturation * (high > DARK))
         return _length(residual.addcmul_(shade, self.colour, value=-1), self.whitening)
 
 

@@ -55,22 +55,32 @@ class SceneSearch(Stage):
         Returns:
             (B, M) correlations, and (B, M, 3) the centre and scale at which each is reached.
         """
-        groups, own = len(templates), templates.square().sum(2, keepdim=True)
-        total = own.sum((2, 3, 4))[..., None] + 1e-9
-        support = (own / (STRONG * own.amax((3, 4), keepdim=True) + 1e-9)).clamp_(max=1)
-        cross: list[Tensor] = []
-        energy: list[Tensor] = []
-        for size in self.sizes:
-            level, margin = smoothed(features, size, BLUR), _margin(size, self.cells)
-            strength = level.square().sum(1, keepdim=True)
-            for maps, kernels, found in ((level, templates, cross), (strength, support, energy)):
-                grouped = maps.reshape(len(maps) // groups, -1, size, size)
-                with full_precision():
-                    sums = F.conv2d(grouped, kernels.flatten(0, 1), None, 1, margin, 1, groups)
-                found.append(sums.reshape(len(maps), templates.shape[1], -1))
-        spread = torch.cat(energy, 2).add_(RIDGE * total).mul_(total / (1 + RIDGE))
-        value, where = torch.cat(cross, 2).mul_(spread.rsqrt_()).max(2)
+        found = [
+            self.correlations(self.level(features, size), templates, _margin(size, self.cells))
+            for size in self.sizes
+        ]
+        value, where = torch.cat([maps.flatten(2) for maps in found], 2).max(2)
         return value, _places(self.sizes, self.cells, self.device)[where]
+
+    def level(self, features: Tensor, size: int) -> Tensor:
+        """(B, C, s, s) features as (B, C, size, size), as smooth as the templates."""
+        return smoothed(features, size, BLUR)
+
+    def correlations(self, level: Tensor, templates: Tensor, margin: int) -> Tensor:
+        """(B, M, h, w) for (B or 1, M, C, cells, cells) templates, which may overhang by `margin`."""
+        groups, own = len(templates), templates.square().sum(2, keepdim=True)
+        total = own.sum((2, 3, 4), keepdim=True) + 1e-9
+        support = (own / (STRONG * own.amax((3, 4), keepdim=True) + 1e-9)).clamp_(max=1)
+
+        def slid(maps: Tensor, kernels: Tensor) -> Tensor:
+            grouped = maps.reshape(len(maps) // groups, -1, *maps.shape[2:])
+            with full_precision():
+                sums = F.conv2d(grouped, kernels.flatten(0, 1), None, 1, margin, 1, groups)
+            return sums.reshape(len(maps), -1, *sums.shape[2:])
+
+        cross = slid(level, templates * ((1 + RIDGE) / total).sqrt())
+        energy = slid(level.square().sum(1, keepdim=True), support)
+        return cross.mul_(energy.add_(RIDGE * total[:, :, 0]).rsqrt_())
 
     def templates(
         self, features: Tensor, orders: Tensor, angle: Tensor, mirrored: Tensor

@@ -68,6 +68,13 @@ class WindowSearch(nn.Module):
         kept = _distinct(value, peaks.pose)
         return peaks.map(lambda column: picked(column, kept))
 
+    def turns(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The (T,) angles and mirror flags that are allowed."""
+        count = self.scene_search.turns
+        rows = slice(0, count * (1 + self.mirror), 1 if self.rotation else count)
+        angle, mirrored = even_turns(count, device)
+        return angle[rows], mirrored[rows]
+
     def chance(self, clutter: Tensor, orders: Tensor, exemplars: Exemplars) -> Tensor:
         """(E,) each exemplar's mean best correlation in (N, C, s, s) features that lack it.
 

@@ -1,0 +1,89 @@
+"""Blobs: the connected areas of a scene that differ from its surface."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gpuvis.categorize.detect.scene import Scene
+from gpuvis.categorize.locate.components import connected_components
+from gpuvis.categorize.locate.locator import COARSE
+from gpuvis.categorize.locate.masking import SHADOW, SurfaceMask, dilated, edge_strength, mean_under
+from gpuvis.categorize.locate.views import Views
+from gpuvis.categorize.pose import scaling
+from gpuvis.categorize.sampling import cell_points, warped
+from gpuvis.core.table import Table
+
+GRID = (384, 1536)  # least and most cells along the scene's longer side; a cell is three pixels
+LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
+LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
+ROUGH = 0.012  # mean step between cells, from which a surface is searched too
+MOST_BLOBS = 2000  # the largest are kept
+ROOM = 1.3  # times a blob's size that is cut out around it
+CROP_SIDE = 128  # pixels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blobs(Table):
+    """N blobs, the largest first.
+
+    Attributes:
+        number: (N,) what marks each in `marks`.
+        centre, half: (N, 2) and (N,) the square around each, in the scene's unit coordinates.
+        area: (N,) as a share of that whole square's.
+        maps: the (1, 1, s, s) marks, which are 0 on the surface, and its (1, 3, c, c) colour.
+    """
+
+    number: Tensor
+    centre: Tensor
+    half: Tensor
+    area: Tensor
+    maps: tuple[Tensor, Tensor]
+
+    @classmethod
+    def of(cls, scene: Scene, masking: SurfaceMask) -> Self:
+        """Shadows do not count, so that they do not join neighbours."""
+        side = min(max(max(scene.levels[0].shape[2:]) // 3, GRID[0]), GRID[1])
+        coarse = F.avg_pool2d(scene.whole(2 * COARSE), 2)
+        surface, fine = masking(coarse)[0], scene.whole(side)
+        colour = F.interpolate(surface.colour, side, mode="bilinear")
+        lenient = replace(surface, colour=colour, shadow=torch.full_like(surface.shadow, SHADOW))
+        deviation = lenient.deviation(fine[:, :3]).mul_(fine[:, 3:])
+        marks = connected_components(dilated(deviation)[:, 0] > 1)[0]
+        cells = marks.flatten().nonzero()[:, 0]
+        number, owner = marks.flatten()[cells].unique(return_inverse=True)
+        x, y = cell_points(side, cells.device)[:2, cells]
+        values = torch.stack([x, y, -x, -y, deviation.flatten()[cells]], 1)
+        most = values.new_full((len(number), 5), -1.0)
+        most.scatter_reduce_(0, owner[:, None].expand_as(values), values, "amax")
+        centre, half = (most[:, :2] - most[:, 2:4]) / 2, (most[:, :2] + most[:, 2:4]).amax(1) / 2
+        area = owner.bincount(minlength=len(number)) / side**2
+        blobs = cls(number, centre, half, area, (marks[None].float(), surface.colour))
+        blobs = blobs.take((half * side > LEAST_CELLS + 2) & (most[:, 4] > LEAST_PEAK))
+        return blobs.take(blobs.area.argsort(descending=True, stable=True)[:MOST_BLOBS])
+
+    def alone(self, scene: Scene) -> Views:
+        """Each blob as a picture of its own, in which the surface covers all others."""
+        half, (marks, colour) = ROOM * self.half, self.maps
+        squares = scene.cut(self.number, self.centre, half, CROP_SIDE)
+        place = scaling(half[:, None], self.centre)[None]
+        seen = warped(marks, place, CROP_SIDE, mode="nearest").transpose(1, 2)[0]
+        kept = ((seen == 0) | (seen == self.number[:, None, None, None])) * squares[:, 3:]
+        surface = warped(colour, place, CROP_SIDE // 8, "border").transpose(1, 2)[0]
+        surface = F.interpolate(surface, CROP_SIDE, mode="bilinear")
+        return scene.crops(surface.lerp_(squares[:, :3], kept), self.centre, half)
+
+    def unexplained(self, scene: Scene, settled: Tensor) -> Tensor:
+        """(1, 1, s, s) 1 where the scene may show objects beside the (N,) `settled` blobs."""
+        marks = self.maps[0].long()
+        shown = scene.whole(marks.shape[-1])
+        steps = edge_strength(shown[:, :3])
+        # On a rough surface, an object may differ in nothing but its outline.
+        rough = mean_under(steps, shown[:, 3:] * (marks == 0)) > ROUGH
+        flags = steps.new_zeros(int(marks.max()) + 1).index_copy_(
+            0, self.number, (~settled).float()
+        )
+        flags[:1] = rough
+        return dilated(dilated(flags[marks] * shown[:, 3:]))
