@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from gpuvis.blocks.peaks import lowest_point
 from gpuvis.blocks.scores import one_size
 from gpuvis.blocks.windows import (
     Spread,
@@ -14,7 +15,6 @@ from gpuvis.blocks.windows import (
     box_sum,
     channel_sum,
     flat_energy,
-    lowest_point,
     tiles,
 )
 from gpuvis.core.device import chunk_size, chunks

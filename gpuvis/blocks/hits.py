@@ -1,6 +1,6 @@
 """Hits of templates, and the suppression of those that overlap."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -30,19 +30,22 @@ class Hits(Detections):
     corners: Tensor
 
     @classmethod
-    def at_origin(
-        cls, names: tuple[str, ...], template: Tensor, angle: Tensor, scale: Tensor, size: Tensor
+    def at(
+        cls,
+        names: tuple[str, ...],
+        template: Tensor,
+        score: Tensor,
+        xy: Tensor,
+        angle: Tensor,
+        scale: Tensor,
+        size: Tensor,
     ) -> Self:
-        """Hits of (N,) templates that are centred on (0, 0), and have no score yet."""
+        """The hits with these columns; the others follow from them."""
         right, down = _axes(angle, size).unbind(1)
         corners = torch.stack([-right - down, right - down, right + down, down - right], 1)
-        score, box, xy = torch.zeros_like(angle), bounding_box(corners), torch.zeros_like(size)
+        corners += xy[:, None]
+        box = bounding_box(corners)
         return cls(names, template, score, box, angle, template, xy, scale, size, corners)
-
-    def placed(self, xy: Tensor, score: Tensor) -> Self:
-        """The hits with their centres at (N, 2) places, and with (N,) scores."""
-        corners = self.corners + (xy - self.xy)[:, None]
-        return replace(self, score=score, box=bounding_box(corners), xy=xy, corners=corners)
 
     @property
     def axes(self) -> Tensor:

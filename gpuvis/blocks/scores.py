@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from gpuvis.blocks.cross import FFT_LENGTHS, Correlator
+from gpuvis.blocks.cross import FFT_LENGTHS, Correlator, fft_length
 from gpuvis.blocks.windows import (
     Spread,
     block_distance,
     box_sum,
     channel_sum,
+    crops,
     flat_energy,
     require_inside,
     tiles,
@@ -23,8 +25,13 @@ from gpuvis.core.memory import new_result
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.distances import Metric, checked_metric
 
-TILE_BYTES = 64  # per pixel of a tile, for choosing its size
-PAIR_BYTES, MASKED_PAIR_BYTES = 12, 48  # per pixel, for one image and one template
+# Working memory per pixel of a tile.
+PAIR_BYTES, MASKED_PAIR_BYTES = 12, 56  # for one image and one template
+IMAGE_BYTES, CHANNEL_BYTES = 32, 28  # for one image and each of its channels: sums and spectra
+SPECTRUM_BYTES = 4  # for each channel of a template
+ROUGH_PAIR_BYTES, ROUGH_TEMPLATES = 24, 36  # likewise with float32 sums; templates in a chunk
+PAIRED_BYTES, ROUGH_PAIRED_BYTES = 160, 48  # per value of a window that has a template of its own
+CPU_OVERDRAFT = 2  # times its chunk; a CPU gains more from larger tiles than its cache loses
 TILE_OVERHEAD = 32  # pixels; added to a tile's side, it stands for the cost of starting one
 MIN_TEMPLATES = 4  # in a chunk, so that they share the work on the image
 
@@ -48,45 +55,64 @@ def template_spread(templates: Tensor, weights: Tensor) -> tuple[Spread, Tensor]
 
 
 class _Scorer:
-    """Scores tiles of up to (H, W) pixels against (T, C, h, w) templates."""
+    """Scores tiles of up to (H, W) pixels against (T, C, h, w) templates; see `score_tiles`."""
 
-    def __init__(self, templates: Tensor, masks: Tensor | None, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, templates: Tensor, masks: Tensor | None, shape: tuple[int, int], rough: bool
+    ) -> None:
         weights = torch.ones_like(templates[:, :1]) if masks is None else masks
         self.size = (templates.shape[2], templates.shape[3])
-        self.spread, self.area = template_spread(templates, weights)
+        self.dtype = torch.float32 if rough else torch.float64
+        self.spread, area = template_spread(templates, weights)
+        self.area = area.to(self.dtype)
         kernels = (templates - self.spread.mean.transpose(0, 1)) * weights
         # What rounding left of the mean would be multiplied by each window's brightness.
-        kernels -= weights * (kernels.sum((2, 3), keepdim=True) / self.area[:, None])
+        kernels -= weights * (kernels.sum((2, 3), keepdim=True) / area[:, None])
         self.cross = Correlator(kernels, shape)
         self.masked_sum = None
         if masks is not None:  # templates often share a mask, and with it their windows' spread
             distinct, self.mask_number = masks.unique(dim=0, return_inverse=True)
-            self.masked_sum = Correlator(distinct.double(), shape)
+            self.masked_sum = Correlator(distinct.to(self.dtype), shape)
 
-    def __call__(self, pixels: Tensor, metric: Metric) -> Tensor:
-        """(B, C, H, W) pixels as (B, T, H - h + 1, W - w + 1) scores."""
+    def __call__(self, pixels: Tensor, metric: Metric, template: Tensor | None = None) -> Tensor:
+        """(B, C, H, W) pixels as (B, T, H - h + 1, W - w + 1) scores.
+
+        With the (B,) number of a `template` for each image, T is 1.
+        """
         level = pixels.mean((2, 3), keepdim=True)
         offsets = pixels - level
-        level, values = level.transpose(0, 1)[:, :, None], offsets.transpose(0, 1).double()
+        level = level.transpose(0, 1)[:, :, None]
+        windows = self._windows(offsets, level, template)
+        if template is None:
+            spread, area = self.spread.map(lambda column: column.unsqueeze(-4)), self.area
+        else:
+            spread = self.spread.map(lambda column: column[..., template, None, :, :])
+            area = self.area[template, None]
+        templates = replace(spread, mean=spread.mean - level)
+        cross = self.cross(offsets, template)
+        return block_distance(cross, windows, templates, area.float(), metric)
+
+    def _windows(self, offsets: Tensor, level: Tensor, template: Tensor | None) -> Spread:
+        """The (B, T or 1, H', W') spread of the windows in (B, C, H, W) offsets from a level."""
+        values = offsets.transpose(0, 1).to(self.dtype)
         squares = channel_sum(values.square())
         variance = squares.mean((1, 2), keepdim=True)[:, None]
-        area = (
-            self.area[0]
-            if self.masked_sum is None
-            else self.masked_sum.kernels.sum((2, 3))[..., None]
-        )
-        floor = flat_energy(level, variance, area)
-        windows = Spread.of_sums(self._sums(values), self._sums(squares), area, floor)
-        if self.masked_sum:
-            windows = windows.map(lambda column: column.index_select(-3, self.mask_number))
-        templates = replace(self.spread, mean=self.spread.mean[:, None] - level)
-        return block_distance(self.cross(offsets), windows, templates, self.area.float(), metric)
-
-    def _sums(self, planes: Tensor) -> Tensor:
-        """Window sums of (..., H, W) planes under each mask, as (..., M or 1, H', W')."""
         if self.masked_sum is None:
-            return box_sum(planes, self.size)[..., None, :, :]
-        return self.masked_sum(planes.flatten(0, -3)[:, None]).unflatten(0, planes.shape[:-2])
+            sums, squares = (
+                box_sum(planes, self.size).unsqueeze(-3) for planes in (values, squares)
+            )
+            area = self.area[0]
+        else:
+            if template is None:
+                mask, area = None, self.masked_sum.kernels.sum((2, 3))[..., None]
+            else:
+                mask, area = self.mask_number[template], self.area[template, None]
+            sums = torch.stack([self.masked_sum(plane[:, None], mask) for plane in values])
+            squares = self.masked_sum(squares[:, None], mask)
+        windows = Spread.of_sums(sums, squares, area, flat_energy(level, variance, area))
+        if self.masked_sum is None or template is not None:
+            return windows
+        return windows.map(lambda column: column.index_select(-3, self.mask_number))
 
 
 def _tile_side(extent: int, lost: int, most: int) -> int:
@@ -105,6 +131,7 @@ def score_tiles(
     metric: Metric,
     *,
     overlap: int = 0,
+    rough: bool = False,
     batch_size: int | None = None,
 ) -> Iterator[ScoreTile]:
     """The score maps in pieces of bounded memory. If either side is grey, both are.
@@ -114,22 +141,33 @@ def score_tiles(
         templates: (T, C, h, w) floats.
         masks: (T, 1, h, w) weights of the templates' pixels, none of them all 0.
         overlap: rows and columns of scores that neighbouring tiles share.
+        rough: sum the windows in float32, which is faster, and rounds where they are almost flat.
         batch_size: images per tile.
     """
     require_inside(templates.shape[2:], images.shape[2:])
     if images.shape[1] != templates.shape[1]:
         images, templates = luma(images), luma(templates)
     device, window = images.device, templates.shape[2:]
-    most = math.isqrt(chunk_size(TILE_BYTES, device))
+    pair_bytes, planned = PAIR_BYTES if masks is None else MASKED_PAIR_BYTES, MIN_TEMPLATES
+    if rough:  # for small templates at many angles, of which several share a mask
+        pair_bytes, planned = ROUGH_PAIR_BYTES, max(planned, min(len(templates), ROUGH_TEMPLATES))
+    pair_bytes += SPECTRUM_BYTES * images.shape[1]
+    own_bytes = IMAGE_BYTES + CHANNEL_BYTES * images.shape[1]
+    if images.is_cpu:
+        pair_bytes, own_bytes = pair_bytes // CPU_OVERDRAFT, own_bytes // CPU_OVERDRAFT
+    most = math.isqrt(chunk_size(own_bytes + planned * pair_bytes, device))
     lost = [side - 1 + overlap for side in window]
     extent = [max(side, least + 1) for side, least in zip(images.shape[2:], lost, strict=True)]
     height, width = (_tile_side(e, n, most) for e, n in zip(extent, lost, strict=True))
-    grid = (extent[0] - lost[0], extent[1] - lost[1])
-    pair_bytes = height * width * (PAIR_BYTES if masks is None else MASKED_PAIR_BYTES)
-    group = max(MIN_TEMPLATES, chunk_size(pair_bytes, device))
-    for some in chunks(len(templates), pair_bytes, device, group):
-        scorer = _Scorer(templates[some], None if masks is None else masks[some], (height, width))
-        image_bytes = pair_bytes * (some.stop - some.start + 2 * images.shape[1])
+    grid, area = (extent[0] - lost[0], extent[1] - lost[1]), fft_length(height) * fft_length(width)
+    # A large template makes a tile larger than planned. Only a CPU's cache may overflow then.
+    room = (chunk_size(area, device) - own_bytes) // pair_bytes
+    group = max(MIN_TEMPLATES if images.is_cpu else 1, room)
+    for some in chunks(len(templates), area * pair_bytes, device, group):
+        scorer = _Scorer(
+            templates[some], None if masks is None else masks[some], (height, width), rough
+        )
+        image_bytes = area * (own_bytes + pair_bytes * (some.stop - some.start))
         for batch in chunks(len(images), image_bytes, device, batch_size):
             for rows, columns in tiles(grid, (height - lost[0], width - lost[1])):
                 top, left = rows.start, columns.start
@@ -137,6 +175,44 @@ def score_tiles(
                 down, across = scores.shape[2:]
                 place = (batch, some, slice(top, top + down), slice(left, left + across))
                 yield ScoreTile(scores, place)
+
+
+def paired_scores(
+    images: Tensor,
+    templates: Tensor,
+    masks: Tensor | None,
+    metric: Metric,
+    jobs: tuple[Tensor, Tensor, Tensor, Tensor],
+    side: int,
+    rough: bool = False,
+) -> Iterator[tuple[slice, Tensor]]:
+    """Small squares of the score maps, each of one image and one template, in chunks.
+
+    Args:
+        images, templates, masks, rough: as for `score_tiles`, with the same channels.
+        jobs: each square's (N,) image, template, first row and first column. It may leave the map.
+
+    Yields:
+        Some of the jobs, and their (n, side, side) scores.
+    """
+    image, template, top, left = jobs
+    height, width = (length + side - 1 for length in templates.shape[2:])
+    each = height * width * images.shape[1] * (ROUGH_PAIRED_BYTES if rough else PAIRED_BYTES)
+    # One margin for all windows that leave the images, in which the edges repeat.
+    overhang = -top, -left, top + height - images.shape[2], left + width - images.shape[3]
+    if margin := int(torch.stack(overhang).amax().relu()):
+        images = functional.pad(images, [margin] * 4, "replicate")
+    used, number = template.unique(return_inverse=True)
+    scorer = _Scorer(
+        templates[used], None if masks is None else masks[used], (height, width), rough
+    )
+    for some in chunks(len(image), each, images.device):
+        pixels = crops(
+            images, image[some], top[some] + margin, left[some] + margin, (height, width)
+        )
+        if rough:  # convolutions take the jobs as channels, and want those last
+            pixels = pixels.flatten(0, 1).flatten(1).T.contiguous().T.view(pixels.shape)
+        yield some, scorer(pixels, metric, number[some])[:, 0]
 
 
 def template_pixels(batch: ImageBatch) -> tuple[Tensor, Tensor | None]:

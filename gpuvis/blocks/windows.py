@@ -1,6 +1,6 @@
 """Sliding windows: unfolded, summed, and compared through their moments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -14,7 +14,6 @@ from gpuvis.learn.distances import FLAT, Metric
 # A window whose deviations are shorter than this share of the contrast around it counts as flat:
 # the rounding of a float32 product would be most of its correlation.
 UNRESOLVED = 1e-5
-MAX_TILT = 0.9  # at 1, a valley of distances has no lowest point
 
 
 def unfold_blocks(images: Tensor, size: int | tuple[int, int], stride: int = 1) -> Tensor:
@@ -61,27 +60,9 @@ def tiles(shape: tuple[int, ...], size: tuple[int, ...]) -> Iterator[tuple[slice
         yield slice(top, min(top + size[0], shape[0])), slice(left, min(left + size[1], shape[1]))
 
 
-def lowest_point(cost: Tensor) -> tuple[Tensor, Tensor]:
-    """Where the quadric through (3, 3, ...) neighbouring distances is lowest.
-
-    An axis with an infinite neighbour, or of length 1, is not refined. No distance is negative, so
-    the dip cannot be deeper than the middle one: a perfect match stays put.
-
-    Returns:
-        (...) x and y offsets from the middle, within -0.5..0.5.
-    """
-    row, column = cost[len(cost) // 2], cost[:, cost.shape[1] // 2]
-    middle = row[len(row) // 2]
-    # In units of each axis' curvature, the quadric is (x^2 + y^2) / 2 + tilt x y - slope . (x, y).
-    unit_x, unit_y = ((line[0] + line[-1] - 2 * middle).rsqrt_() for line in (row, column))
-    slope_x, slope_y = (row[0] - row[-1]) * unit_x / 2, (column[0] - column[-1]) * unit_y / 2
-    tilt = (cost[0, 0] - cost[0, -1] + cost[-1, -1] - cost[-1, 0]) * unit_x * unit_y / 4
-    for values in (unit_x, unit_y, slope_x, slope_y, tilt):
-        values.nan_to_num_(0, 0, 0)
-    tilt.clamp_(-MAX_TILT, MAX_TILT)
-    x, y = ((a - tilt * b) / (1 - tilt**2) for a, b in ((slope_x, slope_y), (slope_y, slope_x)))
-    share = (2 * middle.relu() / (x * slope_x + y * slope_y)).nan_to_num_(0).clamp_(0, 1).sqrt_()
-    return (x * unit_x * share).clamp_(-0.5, 0.5), (y * unit_y * share).clamp_(-0.5, 0.5)
+def crops(images: Tensor, image: Tensor, top: Tensor, left: Tensor, size: Sequence[int]) -> Tensor:
+    """(N, C, h, w) windows of (B, C, H, W) images, at (N,) places that lie inside them."""
+    return images.unfold(2, size[0], 1).unfold(3, size[1], 1)[image, :, top, left]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,9 +4,12 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from skimage import data
 
 import gpuvis as gv
 from gpuvis.blocks import TemplateMatcher
+from gpuvis.blocks.coarse import CELL, promising_cells
+from gpuvis.blocks.scores import score_tiles
 from gpuvis.core.counting import OperationCount
 
 
@@ -78,6 +81,112 @@ def test_no_peak_is_lost_or_doubled_at_the_edge_of_a_tile_or_the_image():
     assert apart.min(0).max() <= 0.5
 
 
+@pytest.mark.parametrize("metric", ["zncc", "zssd", "ssd"])
+@pytest.mark.parametrize("turns", [0, 1])
+@pytest.mark.parametrize("side", [9, 60])
+def test_only_an_exact_copy_reaches_a_threshold_of_one(device, metric, turns, side):
+    scene = data.coffee()[100:300, 150:400].copy()
+    template = np.rot90(scene[70 : 70 + side, 31 : 33 + side], turns).copy()
+    matcher = TemplateMatcher(metric, 1, (0, math.pi / 2)).to(device).fit(template)
+    (hit,) = matcher(scene)[0]
+    assert hit.score == 1
+    assert hit.box.tolist() == pytest.approx([30.5, 69.5, 32.5 + side, 69.5 + side], abs=0.02)
+    scene[74, 35] ^= 64
+    assert not len(matcher(scene)[0])
+
+
+def shape(side=48):
+    """The (side, side, 1) soft alpha of a hook."""
+    line = np.int32(np.array([[0.2, 0.8], [0.2, 0.25], [0.8, 0.25], [0.7, 0.5]]) * side)
+    drawn = cv2.polylines(
+        np.zeros((side, side), np.uint8), [line], False, 255, side // 7, cv2.LINE_AA
+    )
+    return drawn[..., None] / 255
+
+
+def drawn(alpha, colour, ground):
+    return np.uint8((alpha * colour + (1 - alpha) * np.array(ground)).round())
+
+
+@pytest.mark.parametrize("metric", ["zncc", "zssd", "ssd"])
+@pytest.mark.parametrize(
+    ("colour", "grounds"),
+    [
+        ((0, 0, 0), [(255, 255, 255), (200, 60, 40)]),
+        ((255, 255, 255), [(0, 0, 0), (20, 90, 200)]),
+        ((200, 0, 0), [(255, 255, 255), (0, 0, 0), (60, 60, 60)]),  # the last is as bright
+    ],
+)
+def test_a_cut_out_of_one_colour_is_found_by_its_outline(device, metric, colour, grounds):
+    logo = np.dstack([np.full((48, 48, 3), colour), shape() * 255]).round().astype(np.uint8)
+    alpha = np.pad(np.rot90(shape(), -1), ((20, 12), (30, 22), (0, 0)))
+    copies = [drawn(alpha, colour, ground) for ground in grounds]
+    others = [
+        drawn(alpha, grounds[0], colour),
+        drawn(alpha, (0, 255, 0), grounds[0]),
+        drawn(alpha * 0, colour, colour),
+        drawn(np.pad(np.ones((30, 30, 1)), ((25, 25), (35, 35), (0, 0))), colour, grounds[0]),
+    ]
+    found = TemplateMatcher(metric, angles=(0, math.pi / 2)).to(device).fit(logo)(copies + others)
+    assert [len(hits) for hits in found] == [1] * len(copies) + [0] * len(others)
+    np.testing.assert_allclose(found.rows.xy.cpu(), [(53.5, 43.5)] * len(copies), atol=0.05)
+
+
+@pytest.mark.parametrize("metric", ["zncc", "zssd", "ssd"])
+def test_the_same_shape_in_another_colour_is_no_hit(device, metric):
+    def button(colour, noise=0):
+        pixels = drawn(np.pad(shape(), ((5, 5), (5, 5), (0, 0))), colour, (235, 235, 235))
+        return np.uint8(
+            (pixels + np.random.default_rng(0).normal(0, noise, pixels.shape)).clip(0, 255)
+        )
+
+    matcher = TemplateMatcher(metric).to(device).fit(button((120, 120, 120))[5:-5, 5:-5])
+    alike = [button((120, 120, 120), 12), button((126, 120, 110)), button((100, 100, 100))]
+    others = [button(colour) for colour in ((30, 120, 240), (70, 130, 180), (60, 170, 70))]
+    assert [len(hits) for hits in matcher(alike + others)] == [1, 1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("metric", ["zncc", "ssd"])
+@pytest.mark.parametrize("size", [(56, 56), (30, 80)])
+def test_the_coarse_search_loses_no_hit(device, metric, size, monkeypatch):
+    random, angles = np.random.default_rng(0), np.radians(range(0, 360, 10))
+    template = np.float32(data.camera()[120 : 120 + size[0], 230 : 230 + size[1]] / 255)
+    flaws = [0, random.normal(0, 0.5, size), np.linspace(-0.8, 0.8, size[1])]
+    copies = [template + flaw * template.std() for flaw in flaws] + [template / 5 + 0.7]
+    scene = np.float32(data.coffee()[:210, :310, 1] / 255)
+    for copy, xy in zip(
+        copies, [(45.3, 50.8), (150.5, 60), (260.7, 155.5), (80, 160.4)], strict=True
+    ):
+        scene = pasted(scene, np.float32(copy), xy, random.choice(angles))[0]
+    matcher, searched = TemplateMatcher(metric, angles=angles).to(device).fit(template), []
+
+    def watched(*arguments):
+        searched.append(promising_cells(*arguments))
+        return searched[-1]
+
+    monkeypatch.setattr("gpuvis.blocks.search.promising_cells", watched)
+    found = matcher(scene)[0]
+    monkeypatch.setattr("gpuvis.blocks.search.promising_cells", lambda *_: None)
+    everywhere = matcher(scene)[0]
+    assert len(everywhere) >= 3
+    torch.testing.assert_close(found.corners, everywhere.corners, atol=0.01, rtol=0)
+    assert len(searched[0]) * CELL**2 < 0.05 * scene.size * len(angles)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_tile_keeps_within_its_memory(channels, masked, monkeypatch):
+    budget = 2**23
+    monkeypatch.setattr("gpuvis.core.device.CPU_CHUNK_BYTES", budget)
+    monkeypatch.setattr("gpuvis.blocks.scores.CPU_OVERDRAFT", 1)  # as on CUDA
+    images, templates = torch.rand(3, channels, 400, 400), torch.rand(9, channels, 24, 24)
+    masks = torch.rand(9, 1, 24, 24) if masked else None
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert sum(1 for _ in score_tiles(images, templates, masks, "zncc")) > 1
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    assert np.cumsum([e.nbytes() for e in events if e.name() == "[memory]"]).max() <= budget
+
+
 def test_slanted_neighbours_are_both_kept():
     template, scene, angle = texture(0, 10, 70), texture(1, 110, 110), math.pi / 4
     for xy in [(50, 60), (60, 50)]:
@@ -102,6 +211,7 @@ def test_results_are_the_same_alone_batched_and_loaded(tmp_path):
 def test_suits_cuda():
     scene = torch.from_numpy(texture(0, 16, 16))
     matcher, counts = TemplateMatcher(angles=(0, 1)).fit(scene[None, 3:11, 2:10]), []
+    matcher(scene[None])  # makes the constants
     for images in (scene.expand(8, 1, -1, -1), scene.expand(64, 1, -1, -1)):
         with torch.device("meta"), OperationCount() as count:
             matcher(images)
