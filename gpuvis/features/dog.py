@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise, product
 import torch
 from torch import Tensor
 
+from gpuvis.blocks.peaks import parabola_peak, parabola_value, running_max
 from gpuvis.core.device import chunks, upload
 from gpuvis.features.extrema import hessian, on_edge
 from gpuvis.features.keypoints import Keypoints
@@ -101,8 +102,7 @@ def _mark_extrema(gaussians: Tensor, threshold: float, mask: Tensor) -> None:
         strength = gaussians[part, :, band.start : band.stop + 2].diff(dim=1).abs_().flatten(2)
         middle = strength[:, 1:-1]
         highest = torch.maximum(strength[:, :-2], strength[:, 2:]).clamp_(min=middle)
-        for apart in (width, width, 1, 1):
-            highest = torch.maximum(highest[..., :-apart], highest[..., apart:])
+        highest = running_max(running_max(highest, -1, step=width), -1)
         highest.clamp_(min=threshold).eq_(middle[..., width + 1 : -width - 1])
         mask[part, :, band].flatten(2)[..., :-2] = highest
     mask[..., -2:] = False  # these neighbourhoods wrap around
@@ -134,9 +134,9 @@ def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Ten
         (3, N) the shifts in x, y and level; (N,) the heights; the curvatures xx, yy and xy.
     """
     # The peak in scale is sought between the pixels, since beside a blob it lies too high.
-    x, y = _vertex(cubes[1, 1]), _vertex(cubes[1, :, 1])
-    level = _vertex(_parabola(_parabola(cubes.movedim(0, 2), y), x))
-    plane = _parabola(cubes, level)
+    x, y = parabola_peak(*cubes[1, 1]), parabola_peak(*cubes[1, :, 1])
+    level = parabola_peak(*parabola_value(parabola_value(cubes.movedim(0, 2), y), x))
+    plane = parabola_value(cubes, level)
     xx, yy, xy = (second[:, 0, 0] for second in hessian(plane.permute(2, 0, 1)))
     dx, dy = (plane[1, 2] - plane[1, 0]) / 2, (plane[2, 1] - plane[0, 1]) / 2
     # Seen from off its centre, even a round bump has a mixed derivative, which a quadratic would
@@ -145,18 +145,3 @@ def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Ten
     determinant = xx * yy - xy * xy
     x, y = (xy * dy - yy * dx) / determinant, (xy * dx - xx * dy) / determinant
     return torch.stack([x, y, level]), plane[1, 1] + (dx * x + dy * y) / 2, (xx, yy, xy)
-
-
-def _vertex(values: Tensor) -> Tensor:
-    """(N,) where the parabolas through (3, N) values at -1, 0 and 1 peak."""
-    before, middle, after = values
-    return (after - before) / (4 * middle - 2 * (before + after))
-
-
-def _parabola(values: Tensor, at: Tensor) -> Tensor:
-    """(..., N) the parabolas through (3, ..., N) values at -1, 0 and 1, at (N,) places."""
-    before, middle, after = values
-    half, square = at / 2, at * at
-    return (
-        (middle * (1 - square)).addcmul_(before, half * (at - 1)).addcmul_(after, half * (at + 1))
-    )

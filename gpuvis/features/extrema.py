@@ -1,16 +1,10 @@
 """Tests on differences of Gaussians, in fixed shapes: local maxima and the Hessian's edge test."""
 
-import torch
 from torch import Tensor
 
+from gpuvis.blocks.peaks import neighbourhood_max
 
-def neighbourhood_max(maps: Tensor, radius: int = 1) -> Tensor:
-    """The maximum of each full square window: (..., H, W) to (..., H - 2 radius, W - 2 radius)."""
-    # Shifted slices are some twenty times faster than max_pool2d on a CPU.
-    for _ in range(2 * radius):
-        maps = torch.maximum(maps[..., 1:, :], maps[..., :-1, :])
-        maps = torch.maximum(maps[..., 1:], maps[..., :-1])
-    return maps
+__all__ = ["hessian", "neighbourhood_max", "on_edge"]
 
 
 def hessian(maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:

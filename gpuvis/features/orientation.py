@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from gpuvis.blocks.peaks import parabola_peak
 from gpuvis.core.device import constant
 from gpuvis.features.patches import gradient_window, gradients
 
@@ -27,8 +28,7 @@ def orientation_histogram(patches: Tensor) -> Tensor:
 
 def peak_angles(histogram: Tensor) -> Tensor:
     """(..., BINS) radians at which a parabola through each bin and its neighbours peaks."""
-    before, after = histogram.roll(1, -1), histogram.roll(-1, -1)
-    shift = 0.5 * (after - before) / (2 * histogram - before - after).clamp_(min=1e-12)
+    shift = parabola_peak(histogram.roll(1, -1), histogram, histogram.roll(-1, -1))
     return shift.add_(torch.arange(BINS, device=histogram.device)).mul_(math.tau / BINS)
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.blocks.peaks import parabola_peak
 from gpuvis.core.device import chunk_size
 from gpuvis.core.images import Images, ImagesLike
 from gpuvis.core.ragged import Ragged
@@ -174,8 +175,8 @@ class RegionDetector(Stage):
         else:
             rival = window.amax((1, 2))
         strength = centre * (inside & (centre >= rival.clamp_(min=self.contrast)))
-        x = x.add_(_vertex(left, right, xx)).mul_(octave.step)
-        y = y.add_(_vertex(up, down, yy)).mul_(octave.step)
+        x = x.add_(parabola_peak(left, centre, right).clamp_(-0.5, 0.5)).mul_(octave.step)
+        y = y.add_(parabola_peak(up, centre, down).clamp_(-0.5, 0.5)).mul_(octave.step)
         return torch.stack([strength, x, y, sigma, on_edge(xx, yy, xy, self.edge_ratio).float()])
 
     def _distinctness(self, peaks: Tensor) -> Tensor:
@@ -217,8 +218,3 @@ def _highest(peaks: Tensor, score: Tensor, count: int) -> Tensor:
     order = torch.arange(score.shape[1], dtype=torch.float64, device=score.device)
     best = torch.add(score, order, alpha=-TIE_BREAK).topk(count).indices
     return peaks.gather(2, best.expand(5, -1, -1))
-
-
-def _vertex(before: Tensor, after: Tensor, curvature: Tensor) -> Tensor:
-    """Where a parabola through three samples peaks, within half a pixel of the middle one."""
-    return (before - after).div_(curvature.clamp(max=-1e-9)).clamp_(-1, 1).mul_(0.5)
