@@ -1,5 +1,7 @@
 """Integral images: the sum of any rectangle from four look-ups."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import PointsLike, as_tensor
 
 ROW_VALUES = 1024  # in one row of all images, from which adding whole rows pays
+BAND_VALUES = 2**17  # which fill a second-level cache of 1 MiB
 
 
 def integral_image(values: PointsLike) -> Tensor:
@@ -22,12 +25,16 @@ def integral_image(values: PointsLike) -> Tensor:
     *batch, height, width = values.shape
     sums = recycled_empty((*batch, height + 1, width + 1), values.device, dtype)
     sums[..., 0, :], sums[..., 0] = 0, 0
-    sums[..., 1:, 1:] = values
-    sums.cumsum_(-1)
-    if sums.device.type != "cpu" or sums[..., 0, :].numel() < ROW_VALUES:
-        return sums.cumsum_(-2)
-    for row in range(1, height):  # a CPU's cumsum walks each column alone, against the cache
-        sums[..., row + 1, :].add_(sums[..., row, :])
+    inner, row_values = sums[..., 1:, 1:], math.prod(batch) * width
+    if not sums.is_cpu or row_values < ROW_VALUES:
+        inner.copy_(values).cumsum_(-1).cumsum_(-2)
+        return sums
+    # A CPU's cumsum walks each column alone, against the cache. So whole rows are added, in bands
+    # that are finished while they are still in it.
+    above, rows = sums[..., 0, 1:], max(1, BAND_VALUES // row_values)
+    for band, source in zip(inner.split(rows, -2), values.split(rows, -2), strict=True):
+        for row in band.copy_(source).cumsum_(-1).unbind(-2):
+            above = row.add_(above)
     return sums
 
 
