@@ -14,11 +14,10 @@ def neighbourhood_max(maps: Tensor, radius: int = 1) -> Tensor:
 
 
 def running_max(values: Tensor, dim: int, radius: int = 1, step: int = 1) -> Tensor:
-    """The maximum of each 2 radius + 1 values that lie `step` apart along `dim`."""
+    """The maximum of each 2 radius + 1 values that lie `step` apart along a negative `dim`."""
+    rest = (slice(None),) * (-1 - dim)
     for _ in range(2 * radius):
-        length = max(0, values.shape[dim] - step)
-        start = values.shape[dim] - length
-        values = torch.maximum(values.narrow(dim, 0, length), values.narrow(dim, start, length))
+        values = torch.maximum(values[..., :-step, *rest], values[..., step:, *rest])
     return values
 
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, constant, full_precision, upload
+from gpuvis.learn.points import batch_product
 
 LANES = 16  # float32 values in the widest CPU vector
 SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
@@ -26,10 +27,29 @@ def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
     """
     if sigma <= 0 or not images.numel():
         return images
+    if max(images.shape[-2:]) <= SMALL_SIDE:
+        return _by_products(images, (sigma,))[..., 0, :, :]
+    return _by_convolutions(images, sigma)
+
+
+def blur_in_steps(images: Tensor, sigmas: tuple[float, ...], levels: Tensor) -> None:
+    """Blurs (B, H, W) images by each of L sigmas in turn, into (B, L, H, W) `levels`."""
+    if images.numel() and max(images.shape[-2:]) <= SMALL_SIDE:
+        levels.copy_(_by_products(images, sigmas))
+        return
+    for level, sigma in zip(levels.unbind(1), sigmas, strict=True):
+        images = level.copy_(_by_convolutions(images, sigma) if sigma and level.numel() else images)
+
+
+def _by_products(images: Tensor, sigmas: tuple[float, ...]) -> Tensor:
+    """(..., L, H, W) the levels of `blur_in_steps`, all at once."""
+    down, across = (_matrices(sigmas, side, images.device) for side in images.shape[-2:])
+    rows = batch_product(images.flatten(0, -2), across.transpose(0, 1).flatten(1))
+    return batch_product(down.mT, rows.view(*images.shape[:-1], len(sigmas), -1).transpose(-2, -3))
+
+
+def _by_convolutions(images: Tensor, sigma: float) -> Tensor:
     height, width = images.shape[-2:]
-    if max(height, width) <= SMALL_SIDE:
-        down, across = (_matrix(sigma, side, images.device) for side in (height, width))
-        return down.T @ (images @ across)
     down, across = _kernels(sigma, images.device)
     radius = down.shape[2] // 2
     blocks = math.ceil((width + 2 * radius) / LANES)
@@ -59,11 +79,16 @@ def _kernels(sigma: float, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 @constant
-def _matrix(sigma: float, size: int, device: torch.device) -> Tensor:
-    """(size, size): row i is the blur of an impulse at i."""
-    taps = _taps(sigma)
-    impulses = F.pad(torch.eye(size, device="cpu"), (len(taps) // 2,) * 2, mode="replicate")
-    return upload(impulses.unfold(1, len(taps), 1) @ taps, device)
+def _matrices(sigmas: tuple[float, ...], size: int, device: torch.device) -> Tensor:
+    """(L, size, size): row i is an impulse at i after each of the blurs in turn."""
+    blurred = [torch.eye(size, device="cpu")]
+    for sigma in sigmas:
+        taps = _taps(sigma) if sigma else torch.ones(1, device="cpu")
+        padded = F.pad(blurred[-1], (len(taps) // 2,) * 2, mode="replicate")
+        blurred.append(padded.unfold(1, len(taps), 1) @ taps)
+    matrices = torch.stack(blurred[1:], 1)
+    # Products of tinier weights are slow denormals.
+    return upload(matrices * (matrices > 1e-12), device).transpose(0, 1)
 
 
 def _taps(sigma: float) -> Tensor:

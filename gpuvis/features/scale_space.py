@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gpuvis.core.device import at_float32, chunks, upload
+from gpuvis.core.device import at_float32, chunks, constant, upload
 from gpuvis.core.memory import recycled_empty
 from gpuvis.core.ragged import segment_rank
 from gpuvis.core.stage import Stage
 from gpuvis.errors import GpuvisError
-from gpuvis.features.blur import gaussian_blur
+from gpuvis.features.blur import blur_in_steps
 from gpuvis.features.patches import patch_points
 from gpuvis.learn.points import checked_count
 
@@ -160,38 +160,55 @@ class ScaleSpace(Stage):
             image = F.interpolate(image[:, None], size, mode="bilinear", align_corners=True)[:, 0]
         pyramid = self._empty_pyramid(*image.shape)
         for octave in pyramid.octaves:
-            for level, sigma in zip(octave.gaussians.unbind(1), octave.sigmas, strict=True):
-                added = math.sqrt(sigma**2 - blur**2) / octave.step
-                image, blur = level.copy_(gaussian_blur(image, added)), sigma
+            steps = pairwise((blur, *octave.sigmas))
+            added = tuple(math.sqrt(high**2 - low**2) / octave.step for low, high in steps)
+            blur_in_steps(image, added, octave.gaussians)
             # The level of twice the first blur starts the next octave, and needs no more.
             image, blur = octave.gaussians[:, -3, ::2, ::2], octave.sigmas[-3]
         return pyramid
 
     def _empty_pyramid(self, count: int, height: int, width: int) -> Pyramid:
         total = self.octaves or 1 + max(0, int(math.log2(min(height, width) / SMALLEST_SIDE)))
+        steps = tuple(2.0 ** (o - self.upsample) for o in range(total))
         levels = [range(0 if o else self.skipped_levels, self.levels + 3) for o in range(total)]
-        boxes = _layout(map(len, levels), height, width)
-        rows, columns = (max(box[axis].stop for box in boxes) for axis in (0, 1))
-        atlas = recycled_empty((count, 1, rows, columns), self.device)
+        sigmas = tuple(
+            tuple(self.sigma * step * 2 ** (level / self.levels) for level in own)
+            for step, own in zip(steps, levels, strict=True)
+        )
+        boxes, shape, places = _atlas_plan(sigmas, steps, height, width, self.device)
+        atlas = recycled_empty((count, 1, *shape), self.device)
         # Sampling a level of a single row or column touches the gaps, so they must be finite.
         atlas[:, :, boxes[0][0].stop :], atlas[..., width:] = 0, 0
-        octaves, places = [], []
-        for o, (own, (down, across)) in enumerate(zip(levels, boxes, strict=True)):
-            step = 2.0 ** (o - self.upsample)
-            sigmas = tuple(self.sigma * step * 2 ** (level / self.levels) for level in own)
-            gaussians = atlas[:, 0, down, across].unflatten(1, (len(own), -1))
-            octaves.append(Octave(gaussians, sigmas, step))
-            h, w = gaussians.shape[2:]
-            # Neighbouring octaves share three blurs; each is sampled from one of them.
-            for i in range(1 if o else 0, len(own) - (2 if o < total - 1 else 0)):
-                x, y = across.start + 0.5, down.start + i * h + 0.5
-                bounds = (x + INSET, y + INSET, x + w - 1 - INSET, y + h - 1 - INSET)
-                places.append((sigmas[i], 1 / step, 1 / step, x, y, *bounds))
-        table = torch.tensor(places, dtype=torch.float32, device="cpu")
-        table[:, 1::2] *= 2 / columns
-        table[:, 2::2] *= 2 / rows
-        table[:, 3:] -= 1
-        return Pyramid(tuple(octaves), atlas, upload(table, self.device))
+        octaves = tuple(
+            Octave(atlas[:, 0, *box].unflatten(1, (len(own), -1)), own, step)
+            for box, own, step in zip(boxes, sigmas, steps, strict=True)
+        )
+        return Pyramid(octaves, atlas, places)
+
+
+@constant
+def _atlas_plan(
+    sigmas: tuple[tuple[float, ...], ...],
+    steps: tuple[float, ...],
+    height: int,
+    width: int,
+    device: torch.device,
+) -> tuple[list[tuple[slice, slice]], tuple[int, int], Tensor]:
+    """For octaves with these `sigmas` and `steps`: their `_layout`, its shape, and its `places`."""
+    boxes, places = _layout(map(len, sigmas), height, width), []
+    rows, columns = (max(box[axis].stop for box in boxes) for axis in (0, 1))
+    for o, (own, step, (down, across)) in enumerate(zip(sigmas, steps, boxes, strict=True)):
+        h, w = (down.stop - down.start) // len(own), across.stop - across.start
+        # Neighbouring octaves share three blurs; each is sampled from one of them.
+        for i in range(1 if o else 0, len(own) - (2 if o < len(steps) - 1 else 0)):
+            x, y = across.start + 0.5, down.start + i * h + 0.5
+            bounds = (x + INSET, y + INSET, x + w - 1 - INSET, y + h - 1 - INSET)
+            places.append((own[i], 1 / step, 1 / step, x, y, *bounds))
+    table = torch.tensor(places, dtype=torch.float32, device="cpu")
+    table[:, 1::2] *= 2 / columns
+    table[:, 2::2] *= 2 / rows
+    table[:, 3:] -= 1
+    return boxes, (rows, columns), upload(table, device)
 
 
 def _layout(depths: Iterable[int], height: int, width: int) -> list[tuple[slice, slice]]:

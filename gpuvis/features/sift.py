@@ -184,9 +184,10 @@ class SIFT(Stage):
             points = replace(points, axes=affine_axes(pyramid, points, owner))
         patches = _sample(pyramid, points, owner, ORIENTATION_RADIUS, ORIENTATION_SIZE)
         rows, angle = peak_orientations(patches, ORIENTATION_SHARE)
-        kept = (segment_rank(owner[rows]) < self.max_features).nonzero()[:, 0]
-        rows, turn = rows[kept], oriented_axes(1.0, angle[kept])
-        points = points.take(rows)
+        if len(rows) > self.max_features:
+            kept = (segment_rank(owner[rows]) < self.max_features).nonzero()[:, 0]
+            rows, angle = rows[kept], angle[kept]
+        points, turn = points.take(rows), oriented_axes(1.0, angle)
         return replace(points, axes=product(points.axes, turn)), owner[rows]
 
 
