@@ -1,27 +1,24 @@
 """Matching descriptors by their nearest neighbours, in bounded memory."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from gpuvis.core.device import at_float32, chunks
-from gpuvis.core.products import matmul
+from gpuvis.core.device import at_float32
 from gpuvis.core.ragged import Ragged
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 from gpuvis.features.keypoints import Features
 from gpuvis.io.decode import ImageLike
-from gpuvis.learn.distances import highest
+from gpuvis.learn.neighbours import two_nearest
 from gpuvis.learn.points import PointsLike, as_tensor, require_finite
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RATIO = 0.8  # Lowe's: it drops nine in ten false matches, and one in twenty true ones
-BLOCK = 64  # queries; with fewer at once, reading the candidates takes most of the time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +70,7 @@ def match_descriptors(
         )
     matches = distinct_nearest(queries, candidates, ratio)
     if mutual and len(matches):
-        back = _two_nearest(candidates[matches.second], queries)[0]
+        back = two_nearest(candidates[matches.second], queries)[0]
         matches = matches.take(back == matches.first)
     if isinstance(first, Features) and isinstance(second, Features):
         xy = first.xy[matches.first], second.xy.to(queries.device)[matches.second]
@@ -92,29 +89,10 @@ def distinct_nearest(
     if len(candidates) < 2 or not len(queries):
         none = queries.new_empty(0, dtype=torch.long)
         return DescriptorMatches(none, none, queries.new_empty(0))
-    nearest = _two_nearest(queries, candidates, None if groups is None else groups.float())
+    nearest = two_nearest(queries, candidates, None if groups is None else groups.float())
     distance, runner_up = ((candidates[index] - queries).norm(dim=1) for index in nearest)
     rows = (distance < ratio * runner_up).nonzero()[:, 0]
     return DescriptorMatches(rows, nearest[0][rows], distance[rows])
-
-
-def _two_nearest(queries: Tensor, candidates: Tensor, groups: Tensor | None = None) -> Tensor:
-    """(2, N) each query's nearest and second nearest candidate."""
-    # -|q - c|^2 / 2 without the terms in q alone, about the mean so that little cancels.
-    origin = candidates.mean(0)
-    candidates, queries = candidates - origin, queries - origin
-    bias = candidates.square().sum(1, keepdim=True) / -2
-    found, blocks = [], math.ceil(len(queries) / BLOCK)
-    for part in chunks(blocks, 8 * BLOCK * len(candidates), queries.device):
-        some = queries[BLOCK * part.start : BLOCK * part.stop]
-        scores = matmul(candidates, some.T).add_(bias)
-        best = highest(scores[None])[1]
-        scores.scatter_(0, best, -torch.inf)
-        if groups is not None:
-            # A penalty in floats, which unlike a mask is vectorized.
-            scores.sub_((groups[:, None] - groups[best]).abs_(), alpha=1e30)
-        found.append(torch.cat([best, highest(scores[None])[1]]))
-    return torch.cat(found, 1)
 
 
 def _descriptors(features: Features | PointsLike) -> Tensor:

@@ -1,7 +1,8 @@
 """Learning from rows of numbers, for one problem or a batch of them: k-means, PCA and FastICA."""
 
-from gpuvis.learn.clustering import Clustering, KMeans, kmeans, nearest
+from gpuvis.learn.clustering import Clustering, KMeans, kmeans
 from gpuvis.learn.ica import FastICA, Unmixing, fast_ica
+from gpuvis.learn.neighbours import nearest
 from gpuvis.learn.principal import PCA, PrincipalAxes, pca
 
 __all__ = [

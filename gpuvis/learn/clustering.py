@@ -1,7 +1,6 @@
 """k-means: a k-means++ start, running means on large problems, then Lloyd's iteration."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -9,11 +8,11 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, chunks
-from gpuvis.core.products import matmul
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.distances import Metric, checked_metric, comparable, highest, normalized, ssd
+from gpuvis.learn.neighbours import closeness, nearest
 from gpuvis.learn.points import (
     PointsLike,
     as_problems,
@@ -55,22 +54,6 @@ class Clustering(Table):
     inertia: Tensor
 
 
-@at_float32
-def nearest(points: Tensor, centers: Tensor) -> Tensor:
-    """The (B, N) nearest of (B, K, D) centres to each of (B, N, D) points, in bounded memory."""
-    return torch.cat([labels for _, labels in _nearest_in_chunks(points, centers)], 1)
-
-
-def _nearest_in_chunks(points: Tensor, centers: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    # -|x - c|^2 / 2 without the terms in x alone, about the centres' mean so that little cancels.
-    origin = centers.mean(1, keepdim=True)
-    offsets = centers - origin
-    bias = -(offsets * (origin + offsets / 2)).sum(2, keepdim=True)
-    row_bytes = 8 * len(points) * (centers.shape[1] + 2 * centers.shape[2])
-    for rows in chunks(points.shape[1], row_bytes, points.device):
-        yield rows, highest(matmul(offsets, points[:, rows].mT).add_(bias))[1]
-
-
 def _assign(points: Tensor, weights: Tensor, centers: Tensor) -> tuple[Tensor, ...]:
     """One pass over (B, N, D) points.
 
@@ -81,7 +64,8 @@ def _assign(points: Tensor, weights: Tensor, centers: Tensor) -> tuple[Tensor, .
     """
     pull = centers.new_zeros(centers.shape)
     labels, distances = torch.empty_like(weights, dtype=torch.int64), torch.empty_like(weights)
-    for rows, label in _nearest_in_chunks(points, centers):
+    for rows, scores in closeness(points, centers):
+        label = highest(scores)[1]
         against = take_rows(centers, label).sub_(points[:, rows])
         labels[:, rows], distances[:, rows] = label, against.norm(dim=2)
         _add_rows(pull, label, against.mul_(-weights[:, rows, None]))
