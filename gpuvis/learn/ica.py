@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuvis.core.device import chunks
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
-from gpuvis.learn.points import PointsLike, as_problems, checked_count, like_fitted
+from gpuvis.learn.points import PointsLike, as_problems, batch_product, checked_count, like_fitted
 from gpuvis.learn.principal import PrincipalAxes, canonical_sign, pca, whitening_scale
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ MAX_ITERATIONS = 200
 TOLERANCE = 1e-4  # 1 - cos of the angle by which a filter may still turn
 LONG = 2**13  # rows from which the passes over them take most of the time
 MIN_PACE = 0.25  # share of a full step
+LONG_PACE = 3.0  # the most, for `LONG` problems, whose many steps lead the same way
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,22 +55,23 @@ def fast_ica(
 
     Every problem has the same start and stops on its own, so none depends on the others. The work
     is in float64, since the iteration magnifies the rounding that padding changes. `LONG` problems
-    without weights, and so without padding, are passed over in their own type.
+    without weights, and so without padding, are passed over in their own type, and take
+    longer steps.
 
     Args:
         points: (B, N, D).
         weights: (B, N) relative weights; a row of weight 0 is padding.
     """
-    dtype = points.dtype if weights is None and points.shape[1] >= LONG else torch.float64
-    if weights is None:
-        weights = points.new_ones(points.shape[:2])
-    weights = weights.double()
+    long = weights is None and points.shape[1] >= LONG
+    dtype, top_pace = (points.dtype, LONG_PACE) if long else (torch.float64, 1)
+    weights = None if weights is None else weights.double()
     axes, white = [], []
     for some in chunks(len(points), 32 * points[0].numel(), points.device):
         exact = points[some].double()
-        axes.append(pca(exact, count, weights[some]))
+        axes.append(pca(exact, count, None if weights is None else weights[some]))
         whitening = axes[-1].components * whitening_scale(axes[-1].variance)[..., None]
-        white.append((whitening @ exact.mT).sub_(whitening @ axes[-1].mean[..., None]).to(dtype))
+        offset = batch_product(whitening, axes[-1].mean[..., None])
+        white.append(batch_product(whitening, exact.mT).sub_(offset).to(dtype))
     principal = PrincipalAxes.cat(axes)
     present = principal.variance > 0
 
@@ -77,11 +79,16 @@ def fast_ica(
     size = present.shape[1]
     start = torch.randn(size, size, generator=generator, dtype=torch.float64, device="cpu")
     start = _orthonormal(start.to(points.device) * present[:, None] * present[..., None])
+    if weights is None:
+        weights = start.new_ones(points.shape[:2])
     shares = (weights / weights.sum(1, keepdim=True).clamp(min=1e-300)).to(dtype)
-    rotation, converged = _rotate(torch.cat(white), shares, start, max_iterations, tolerance)
+    rotation, converged = _rotate(
+        torch.cat(white), shares, start, max_iterations, tolerance, top_pace
+    )
 
-    mixing = rotation * principal.variance.sqrt()[:, None] @ principal.components
-    filters = rotation * whitening_scale(principal.variance)[:, None] @ principal.components
+    mixing = batch_product(rotation * principal.variance.sqrt()[:, None], principal.components)
+    scaled = rotation * whitening_scale(principal.variance)[:, None]
+    filters = batch_product(scaled, principal.components)
     order = mixing.norm(dim=2, keepdim=True).argsort(dim=1, descending=True, stable=True)
     sign = canonical_sign(filters)
     filters, mixing = ((m * sign).take_along_dim(order, 1) for m in (filters, mixing))
@@ -91,13 +98,18 @@ def fast_ica(
 
 def _orthonormal(rows: Tensor) -> Tensor:
     """The orthonormal rows nearest to (B, K, K) rows, (W W')^-1/2 W. Rows of zeros stay."""
-    values, vectors = torch.linalg.eigh(rows @ rows.mT)
+    values, vectors = torch.linalg.eigh(batch_product(rows, rows.mT))
     scale = whitening_scale(values * (values > 1e-14 * values[:, -1:]))
-    return (vectors * scale[:, None]) @ vectors.mT @ rows
+    return batch_product(batch_product(vectors * scale[:, None], vectors.mT), rows)
 
 
 def _rotate(
-    white: Tensor, shares: Tensor, start: Tensor, max_iterations: int, tolerance: float
+    white: Tensor,
+    shares: Tensor,
+    start: Tensor,
+    max_iterations: int,
+    tolerance: float,
+    top_pace: float,
 ) -> tuple[Tensor, Tensor]:
     """Iterates w <- E[z g(w z)] - E[g'(w z)] w, with g = tanh.
 
@@ -105,6 +117,7 @@ def _rotate(
         white: (B, K, N) whitened points z.
         shares: (B, N) weights that sum to 1.
         start: (B, K, K) orthonormal rows w.
+        top_pace: the most that a step is lengthened.
 
     Returns:
         (B, K, K) rotations, and (B,) whether each has settled.
@@ -116,14 +129,14 @@ def _rotate(
     for _ in range(max_iterations):
         # tanh(u) = 2 sigmoid(2u) - 1, which a CPU computes 7 times as fast. The 1 drops out
         # because z has mean 0, and the factor 2 because the rows are normalized.
-        response = ((2 * rotation).to(white.dtype) @ white).sigmoid_()
-        pull = response @ weighted.mT
-        slope = response.addcmul_(response, response, value=-1) @ shares
+        response = batch_product((2 * rotation).to(white.dtype), white).sigmoid_()
+        pull = batch_product(response, weighted.mT)
+        slope = batch_product(response.addcmul_(response, response, value=-1), shares)
         turned = _orthonormal(pull - 2 * slope * rotation)
         step = turned * (turned * rotation).sum(2, keepdim=True).sign() - rotation
         # Full steps can jump between two states for ever, so the pace drops when a step turns back.
         back = (step * last_step).sum((1, 2), keepdim=True) < 0
-        pace = torch.where(back, pace / 2, pace * 1.5).clamp_(MIN_PACE, 1)
+        pace = torch.where(back, pace / 2, pace * 1.5).clamp_(MIN_PACE, top_pace)
         result[active] = rotation = _orthonormal(rotation + pace * step)
         last_step = step
         moving = (step.square().sum(2).amax(1) >= 2 * tolerance).nonzero()[:, 0]
@@ -196,14 +209,16 @@ class FastICA(Stage):
     def transform(self, x: PointsLike) -> Tensor:
         """(..., N, D) rows as (..., N, K) sources."""
         self.require_fitted()
-        return (like_fitted(x, self.components) - self.mean[..., None, :]) @ self.components.mT
+        offsets = like_fitted(x, self.components) - self.mean[..., None, :]
+        return batch_product(offsets, self.components.mT)
 
     forward = transform
 
     def inverse_transform(self, sources: PointsLike) -> Tensor:
         """The (..., N, D) rows that (..., N, K) sources mix to."""
         self.require_fitted()
-        return like_fitted(sources, self.mixing, -2) @ self.mixing + self.mean[..., None, :]
+        offsets = batch_product(like_fitted(sources, self.mixing, -2), self.mixing)
+        return offsets + self.mean[..., None, :]
 
     def plot(self, shape: tuple[int, ...] | None = None) -> "Figure":
         """The filters as patches of `shape`, (h, w) or (C, h, w); square and grey by default."""
