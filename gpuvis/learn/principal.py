@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,6 +15,7 @@ from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import (
     PointsLike,
     as_problems,
+    batch_product,
     checked_count,
     like_fitted,
     require_finite,
@@ -29,7 +29,7 @@ WIDE = 256  # values per row; above it, fewer rows than values are compared with
 MAX_SIDE = 2**14  # of the matrix whose eigenvectors are sought, which then takes 2 GiB
 SAMPLE = 128  # rows from which the mean is guessed
 NEAR = 0.9  # share of the mean square that the squared mean may be, for about 3 bits lost
-NUMPY_THREADS, NUMPY_VALUES = 2, 2**21  # at most and at least; see `_suits_numpy`
+HALVED = 64  # values per row, from which a product's mirrored quarter is worth leaving out
 SUM_ROUNDING = 32  # machine epsilons by which a sum of products may be off
 CUDA_ROWS = 2**13  # in one float32 sum, as on a CPU; a longer one would round by more than that
 NEGLIGIBLE = 1e-8  # of the columns' variance: what earlier float32 arithmetic leaves behind
@@ -84,12 +84,17 @@ def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
         mass, roots = points.new_full((batch,), count, dtype=torch.float64), None
     else:
         mass, roots = weights.sum(1, dtype=torch.float64), weights.sqrt()[..., None]
-    origin, ones = _rough_mean(points, weights), points.new_ones(batch, size, 1)
+    origin, half = _rough_mean(points, weights), width // 2 if width >= HALVED else 0
     total, products = mass.new_zeros(batch, 1, width), mass.new_zeros(batch, width, width)
-    arrays: list[Any] = [points, origin, roots, ones, total, products]
-    if _suits_numpy(points):
-        arrays = [None if array is None else array.detach().numpy() for array in arrays]
-    _accumulate(*arrays)
+    for some in chunks(count, 0, points.device, size):
+        rows = points[:, some] if origin is None else points[:, some] - origin
+        if roots is None:
+            total += rows.sum(1, keepdim=True)
+        else:
+            total += batch_product(roots[:, some].mT, rows.mul_(roots[:, some]))
+        products[:, :half] += _summed_products(rows[..., :half], rows)
+        products[:, half:, half:] += _summed_products(rows[..., half:], rows[..., half:])
+    products[:, half:, :half] = products[:, :half, half:].mT
     rest = total / mass.clamp(min=1e-30)[:, None, None]
     mean = rest if origin is None else origin + rest
     return Moments(mass, mean[:, 0], products - total.mT * rest)
@@ -101,33 +106,16 @@ def _rough_mean(points: Tensor, weights: Tensor | None) -> Tensor | None:
     Products of values far from their origin would round the variance away.
     """
     if weights is not None:
-        return (weights / weights.sum(1, keepdim=True).clamp(min=1e-30))[:, None] @ points
+        shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-30)
+        return batch_product(shares[:, None], points)
     sample = points[:, :: 1 + points.shape[1] // SAMPLE]
     mean = sample.mean(1, keepdim=True)
     return None if (mean.square() <= NEAR * sample.square().mean(1, keepdim=True)).all() else mean
 
 
-def _accumulate(points: Any, origin: Any, roots: Any, ones: Any, total: Any, products: Any) -> None:
-    """Adds the weighted rows to `total` and their outer products to `products`.
-
-    The arguments are all tensors or all arrays. `roots` are the (B, N, 1) square roots of the
-    weights, and the (B, n, 1) `ones` are as long as a chunk.
-    """
-    for start in range(0, points.shape[1], ones.shape[1]):
-        some = slice(start, start + ones.shape[1])
-        rows = points[:, some] if origin is None else points[:, some] - origin
-        factors = ones[:, : rows.shape[1]]
-        if roots is not None:
-            factors = roots[:, some]
-            rows *= factors
-        total += factors.swapaxes(1, 2) @ rows
-        products += rows.swapaxes(1, 2) @ rows
-
-
-def _suits_numpy(points: Tensor) -> bool:
-    """NumPy does half the work for a symmetric product, but gains little from more threads."""
-    few_threads = points.device.type == "cpu" and torch.get_num_threads() <= NUMPY_THREADS
-    return few_threads and points[0].numel() >= NUMPY_VALUES and points.shape[2] <= WIDE
+def _summed_products(left: Tensor, right: Tensor) -> Tensor:
+    """(B, D, E) of (B, N, D) and (B, N, E) rows. Over many rows, `batch_product` is slower."""
+    return left.mT @ right if left.shape[1] > 1 else batch_product(left.mT, right)
 
 
 def _require_solvable(side: int) -> None:
@@ -149,22 +137,17 @@ def merged(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.mean + shift, first.scatter + second.scatter + between)
 
 
-def axes_of_moments(
-    sums: Moments, count: int, dtype: torch.dtype, in_numpy: bool = False
-) -> PrincipalAxes:
-    """The first `count` axes. The products were summed in `dtype`, and maybe `in_numpy`."""
+def axes_of_moments(sums: Moments, count: int, dtype: torch.dtype) -> PrincipalAxes:
+    """The first `count` axes. The products were summed in `dtype`."""
     require_finite(sums.scatter)
     covariance = sums.scatter / (sums.count - 1).clamp(min=1)[:, None, None]
-    if in_numpy:  # its threads still spin, and would stall torch's solver for up to 100 ms
-        variance, vectors = map(torch.from_numpy, np.linalg.eigh(covariance.numpy()))
-    else:
-        variance, vectors = torch.linalg.eigh(covariance)
+    variance, vectors = torch.linalg.eigh(covariance)
     spread = covariance.diagonal(dim1=1, dim2=2)
     # What rounding alone adds along each eigenvector. Taken per column, it keeps a true but
     # small variance beside columns of a much larger scale.
     epsilon, exact = torch.finfo(dtype).eps, SUM_ROUNDING * torch.finfo(torch.float64).eps
     noise = (NEGLIGIBLE + SUM_ROUNDING * epsilon) * spread + (epsilon * sums.mean).square()
-    floor = (noise[:, None] @ vectors.square())[:, 0]
+    floor = (noise[..., None] * vectors.square()).sum(1)
     floor += exact * variance[:, -1:] + (exact * sums.mean).square().sum(1, keepdim=True)
     variance, order = (variance * (variance > floor)).sort(descending=True, stable=True)
     components = vectors.mT.take_along_dim(order[:, :count, None], 1)
@@ -194,7 +177,7 @@ def pca(points: Tensor, count: int, weights: Tensor | None = None) -> PrincipalA
 
 
 def _tall_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAxes:
-    return axes_of_moments(moments(points, weights), count, points.dtype, _suits_numpy(points))
+    return axes_of_moments(moments(points, weights), count, points.dtype)
 
 
 def _wide_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAxes:
@@ -203,14 +186,16 @@ def _wide_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAx
     weights = torch.ones_like(points[..., 0]) if weights is None else weights
     total, origin = weights.sum(1), take_rows(points, weights.argmax(1, keepdim=True))
     rows = points - origin
-    rest = weights[:, None] @ rows / total.clamp(min=1e-30)[:, None, None]
+    rest = batch_product(weights[:, None], rows) / total.clamp(min=1e-30)[:, None, None]
     rows.sub_(rest).mul_(weights.sqrt()[..., None])
     products = Moments(
         total.double(), torch.zeros_like(weights).double(), (rows @ rows.mT).double()
     )
     dual = axes_of_moments(products, count, points.dtype)
     missing = min(count, points.shape[2]) - dual.variance.shape[1]
-    directions = functional.pad(dual.components.to(rows.dtype) @ rows, (0, 0, 0, missing))
+    directions = functional.pad(
+        batch_product(dual.components.to(rows.dtype), rows), (0, 0, 0, missing)
+    )
     components = torch.linalg.qr(directions.double().mT).Q.mT  # orthonormal beyond the rank too
     return PrincipalAxes(
         (origin.double() + rest)[:, 0],
@@ -259,7 +244,7 @@ class PCA(Stage):
                 total = moments(points) if total is None else merged(total, moments(points))
         if total is None:
             raise GpuvisError("the stream has no rows; give at least one")
-        axes = axes_of_moments(total, self.n_components, points.dtype, _suits_numpy(points))
+        axes = axes_of_moments(total, self.n_components, points.dtype)
         return self._keep(axes, form, points.dtype)
 
     def _keep(self, axes: PrincipalAxes, form: int | slice, dtype: torch.dtype) -> Self:
@@ -280,7 +265,7 @@ class PCA(Stage):
         axes = self.components
         if self.whiten:
             axes = axes * whitening_scale(self.explained_variance)[..., None]
-        return (like_fitted(x, axes) - self.mean[..., None, :]) @ axes.mT
+        return batch_product(like_fitted(x, axes) - self.mean[..., None, :], axes.mT)
 
     forward = transform
 
@@ -290,7 +275,7 @@ class PCA(Stage):
         axes = self.components
         if self.whiten:
             axes = axes * self.explained_variance.sqrt()[..., None]
-        return like_fitted(coefficients, axes, -2) @ axes + self.mean[..., None, :]
+        return batch_product(like_fitted(coefficients, axes, -2), axes) + self.mean[..., None, :]
 
     def plot(self, shape: tuple[int, ...] | None = None) -> "Figure":
         """The components as patches of `shape`, (h, w) or (C, h, w), and their variance."""
