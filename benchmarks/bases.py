@@ -1,4 +1,4 @@
-"""Haar features, the Haar transform and integral images. Their cost does not depend on content."""
+"""Haar features, transforms and integral images. Their cost does not depend on content."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -70,6 +70,33 @@ def wavelet_row(setup: Setup, images: np.ndarray) -> Row:
 def haar_transform(setup: Setup) -> Iterator[Row]:
     for shape in ((1, 256, 256), (16, 1024, 1024)):
         yield wavelet_row(setup, noise(*shape).astype(np.float32))
+
+
+def fourier_row(setup: Setup, images: np.ndarray) -> Row:
+    """The peer's result is complex, and has not been arranged as real coefficients."""
+    from scipy import fft
+
+    batch = torch.from_numpy(images).to(setup.device)
+    return Row(
+        "`fourier_transform`, {} x {} x {}".format(*images.shape),
+        Side(lambda: bases.fourier_transform(batch, dims=2)),
+        Side(lambda: fft.rfft2(images, norm="ortho", workers=torch.get_num_threads()), "SciPy"),
+    )
+
+
+@case
+def fourier(setup: Setup) -> Iterator[Row]:
+    for shape in ((1, 256, 256), (16, 1024, 1024)):
+        yield fourier_row(setup, noise(*shape).astype(np.float32))
+    patches = noise(100_000, 81).astype(np.float32)
+    rows = torch.from_numpy(patches).to(setup.device)
+    basis = bases.fourier_basis((9, 9)).to(setup.device)
+    array = basis.numpy(force=True)
+    yield Row(
+        "`decompose`, 100,000 patches in `fourier_basis((9, 9))`",
+        Side(lambda: bases.decompose(rows, basis)),
+        Side(lambda: patches @ array.T, "NumPy"),
+    )
 
 
 @case

@@ -57,13 +57,13 @@ def match_template(setup: Setup) -> Iterator[Row]:
     yield score_row(setup, np.array(Image.fromarray(wall[0]).resize((4000, 3000)))[None], 4, 96)
 
 
-@case
-def template_matcher(setup: Setup) -> Iterator[Row]:
+def search_row(setup: Setup, count: int) -> Row:
+    """A part of a picture, at `count` angles, in that picture turned by 45 degrees."""
     import cv2
 
-    wall, degrees = grey(setup, "oxford/graf/img1.*")[0], range(0, 360, 15)
+    wall, degrees = grey(setup, "oxford/graf/img1.*")[0], range(0, 360, 360 // count)
     template, centre = wall[280:344, 370:434].copy(), (401.5, 311.5)
-    scene = cv2.warpAffine(wall, cv2.getRotationMatrix2D(centre, -30, 1), wall.shape[::-1])
+    scene = cv2.warpAffine(wall, cv2.getRotationMatrix2D(centre, -45, 1), wall.shape[::-1])
     matcher = gv.TemplateMatcher(angles=np.radians(degrees)).to(setup.device).fit(template)
 
     def with_opencv(angle: int) -> tuple[float, np.ndarray]:
@@ -82,13 +82,19 @@ def template_matcher(setup: Setup) -> Iterator[Row]:
     def first_hit(found: BatchDetections[Hits]) -> str:
         return error(found[0].xy[0].numpy(force=True))
 
-    yield Row(
-        "`TemplateMatcher`, 64 x 64 at 24 angles in 800 x 640",
+    return Row(
+        f"`TemplateMatcher`, 64 x 64 at {count} angles in 800 x 640",
         Side(lambda: matcher(scene), quality=first_hit),
         Side(
             lambda: max(threaded(with_opencv, degrees), key=lambda hit: hit[0])[1], "OpenCV", error
         ),
     )
+
+
+@case
+def template_matcher(setup: Setup) -> Iterator[Row]:
+    for count in (8, 24, 72):
+        yield search_row(setup, count)
 
 
 def stereo_row(setup: Setup, name: str, pair: list[np.ndarray], truth: np.ndarray) -> Row:

@@ -1,5 +1,6 @@
-"""SIFT, matching, object finding and visual words, beside OpenCV and kornia."""
+"""The scale space, SIFT, matching, object finding and visual words, beside OpenCV and kornia."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from PIL import Image
 
 import gpuvis as gv
 from benchmarks.harness import Row, Setup, Side, case, command, long_case, threaded
+from gpuvis.features.blur import TRUNCATE
+from gpuvis.features.scale_space import CAMERA_SIGMA, ScaleSpace
 
 FEATURES = 4096
 RIGHT_WITHIN = 3  # pixels
@@ -77,6 +80,44 @@ def counted_row(setup: Setup, name: str, images: list[np.ndarray]) -> Row:
             lambda found: f"{sum(len(xy) for xy, _ in found):,} keypoints",
         ),
     )
+
+
+def scale_space_row(setup: Setup, images: list[np.ndarray]) -> Row:
+    """Both sides build the same levels, with kernels of the same length."""
+    import cv2
+
+    arrays = np.stack(images).astype(np.float32) / 255
+    batch, stage = torch.from_numpy(arrays)[:, None].to(setup.device), ScaleSpace().to(setup.device)
+    octaves = stage(batch[:1]).octaves
+
+    def with_opencv(image: np.ndarray) -> list[np.ndarray]:
+        levels, blur = [], CAMERA_SIGMA
+        for octave in octaves:
+            for sigma in octave.sigmas:
+                if added := math.sqrt(sigma**2 - blur**2) / octave.step:
+                    side = 2 * round(TRUNCATE * added) + 1
+                    image = cv2.GaussianBlur(
+                        image, (side, side), added, borderType=cv2.BORDER_REPLICATE
+                    )
+                levels.append(image)
+                blur = sigma
+            image, blur = levels[-3][::2, ::2], octave.sigmas[-3]
+        return levels
+
+    def last_mean(level: Any) -> str:
+        return f"last level's mean {level.mean():.4f}"
+
+    return Row(
+        "`ScaleSpace()`, {0} x {2} x {1}".format(*arrays.shape),
+        Side(lambda: stage(batch), quality=lambda p: last_mean(p.octaves[-1].gaussians[0, -1])),
+        Side(lambda: threaded(with_opencv, arrays), "OpenCV", lambda p: last_mean(p[0][-1])),
+    )
+
+
+@case
+def scale_space(setup: Setup) -> Iterator[Row]:
+    yield scale_space_row(setup, greys([setup.data / "oxford/boat/img1.jpg"]))
+    yield scale_space_row(setup, greys(sorted(setup.data.glob("eth80/*/*-090-000.*"))[:32]))
 
 
 @case
