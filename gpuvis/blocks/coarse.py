@@ -1,8 +1,11 @@
 """The coarse search: the cells of an image in which a template may reach its threshold.
 
-Images and templates are reduced, and near angles are tried as one. What a match can lose by that is
-worked out for each template, and the threshold lowered by as much. A template that loses too much,
-such as a small or finely textured one, has no coarse search.
+Images and templates are reduced, and neighbouring angles are tried as one. The correlation that a
+match can lose by that is estimated for each template, and the threshold lowered by as much. A
+template that loses too much, such as a small or finely textured one, has no coarse search.
+
+A match's residual is 1 - correlation ** 2, the share of its variance that the template does not
+explain. Its slip is the difference between its angle and the one that is tried for it.
 """
 
 import math
@@ -23,12 +26,12 @@ from gpuvis.core.table import Table
 CELL = 8  # pixels along the side of a cell; no image is reduced by more than this
 LEAST_SIDE = 10  # reduced pixels along a template's shorter side
 LEAST_THRESHOLD = 0.45  # a lower coarse threshold would rule out too little of a picture
-LEAST_FLAW = 0.2  # that even a copy is allowed, since its losses are only estimated
-# Reduced pixels that a corner may move between an angle and the one that is tried for it. The
-# first that a template bears is taken.
+LEAST_RESIDUAL = 0.2  # assumed even at a threshold of 1, since the losses are only estimated
+# The largest slip, as reduced pixels by which a template's corner moves. Larger ones merge more
+# angles; the first that keeps the threshold above `LEAST_THRESHOLD` is taken.
 SLIPS = (1.0, 0.6)
-SLIP_ALLOWANCE = 0.5  # of the worst loss by slip, which seldom coincides with the worst flaw
-FEW_CELLS = 8  # which are searched at full resolution sooner than they are narrowed down
+SLIP_ALLOWANCE = 0.5  # share of the worst loss by slip that is counted; higher keeps more cells
+FEW_CELLS = 8  # up to this many go straight to full resolution
 HALF_DIAGONAL = 0.5  # squared, of a pixel: the furthest that a match lies from the nearest one
 COVERED = 0.99  # of a reduced pixel, from which it counts as part of the template
 
@@ -98,19 +101,19 @@ class _Level:
 
 
 def promising_cells(
-    planes: Tensor, layers: Tensor, angles: Sequence[float], scale: float, flaw: Tensor
+    planes: Tensor, layers: Tensor, angles: Sequence[float], scale: float, residual: Tensor
 ) -> Cells | None:
     """The cells that are worth a search at full resolution, or None if all are.
 
     Args:
         planes: (B, C, H, W) images.
         layers: (T, C + 1, h, w) premultiplied templates.
-        flaw: (T,) the most that 1 - correlation ** 2 is for a match.
+        residual: (T,) the largest that a match may have.
     """
-    cells, factor, flaw = None, CELL, flaw.clamp(min=LEAST_FLAW)
+    cells, factor, residual = None, CELL, residual.clamp(min=LEAST_RESIDUAL)
     while factor > 1 and (cells is None or len(cells) > FEW_CELLS):
         live = set(angles if cells is None else (angles[n] for n in cells.angle.unique().tolist()))
-        if level := _level(layers, angles, live, scale, flaw, factor):
+        if level := _level(layers, angles, live, scale, residual, factor):
             small = _reduced(planes, factor)
             cells = _everywhere(small, level) if cells is None else _narrowed(small, level, cells)
         factor //= 2
@@ -140,7 +143,7 @@ def _level(
     angles: Sequence[float],
     live: Set[float],
     scale: float,
-    flaw: Tensor,
+    residual: Tensor,
     factor: int,
 ) -> _Level | None:
     """The templates at one resolution and the `live` angles; None if one loses too much there."""
@@ -154,9 +157,9 @@ def _level(
     def views(
         turns: Sequence[float], slip: float, shifts: Tensor | float = 0
     ) -> tuple[Tensor, Tensor]:
-        """Reduced layers, and masks of the pixels that see little ground if a turn slips."""
+        """Reduced layers, and masks of the pixels that stay on the template despite the slip."""
         spans = zip(*(extent(size, turn, 1 / step) for turn in turns), strict=True)
-        canvas = [(max(span) - 2) | 1 for span in spans]  # the outermost pixels would see ground
+        canvas = [(max(span) - 2) | 1 for span in spans]  # the rim would mix in background
 
         def grid(offset: float) -> Tensor:
             return turned_grid(
@@ -178,7 +181,7 @@ def _level(
         turns = [0, slip, slip, -slip, -slip]
         copies, masks = (v.unflatten(0, (len(layers), -1)) for v in views(turns, slip, shifts))
         bounds = _bounds(
-            layers, copies, masks[:, 0], flaw, HALF_DIAGONAL + (slip * radius) ** 2 / 3
+            layers, copies, masks[:, 0], residual, HALF_DIAGONAL + (slip * radius) ** 2 / 3
         )
         if bounds.sampled.amin() >= LEAST_THRESHOLD:
             number = {angle: n for n, group in enumerate(groups) for angle in group}
@@ -193,23 +196,25 @@ def _level(
     return None
 
 
-def _bounds(layers: Tensor, copies: Tensor, masks: Tensor, flaw: Tensor, offset: float) -> _Bounds:
+def _bounds(
+    layers: Tensor, copies: Tensor, masks: Tensor, residual: Tensor, offset: float
+) -> _Bounds:
     """The bounds of (T, C + 1, h, w) templates; NaN where a match may keep no correlation at all.
 
     Args:
         copies: (T, 1 + K, C + 1, ., .) each one reduced: in place, and then misaligned.
         masks: (T, 1, ., .) the reduced pixels that count.
-        flaw: (T,) see `promising_cells`.
+        residual: (T,) see `promising_cells`.
         offset: the mean squared distance, in reduced pixels, by which they are misaligned.
     """
     small, small_area = template_spread(copies[:, 0, :-1], masks)
     full, area = template_spread(*unpacked(layers))
     kept = (small.energy / full.energy * (area / small_area).float()).clamp_(max=1)
     kept *= small_area >= LEAST_SIDE**2 / 4  # a thin mask leaves next to no pixels
-    # At worst, all of a match's flaw falls on the share of the variance that is kept.
-    aligned = (1 - flaw[:, None, None] / kept).sqrt()
+    # At worst, all of a match's residual falls on the share of the variance that is kept.
+    aligned = (1 - residual[:, None, None] / kept).sqrt()
 
-    # The ground that a misaligned copy lets in may be black or white.
+    # The background that a misaligned copy lets in may be black or white.
     on_black, alpha = copies[:, :, :-1], copies[:, :, -1:]
     seen, weights = torch.cat([on_black, on_black + 1 - alpha], 1), masks[:, None]
     mean = (seen * weights).sum((3, 4), keepdim=True) / weights.sum((3, 4), keepdim=True)

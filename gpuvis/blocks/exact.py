@@ -1,4 +1,4 @@
-"""The scores that `TemplateMatcher` reports, from the very pixels of each window.
+"""The scores that `TemplateMatcher` reports, from the pixels of each window.
 
 A score map rounds, since it subtracts large sums. Differences taken pixel by pixel do not, so a
 copy scores exactly 1.
@@ -17,19 +17,21 @@ from gpuvis.learn.distances import Metric
 COLOUR_POWER = 8
 
 
-def on_ground(ground_share: Tensor, masks: Tensor, colour: Tensor, windows: Tensor) -> Tensor:
-    """Silhouettes of a (C, 1, 1) colour, each drawn on the ground that its window shows.
+def on_background(
+    background_share: Tensor, masks: Tensor, colour: Tensor, windows: Tensor
+) -> Tensor:
+    """Silhouettes of a (C, 1, 1) colour, each drawn on the background that its window shows.
 
     Args:
-        ground_share, masks: (N, 1, h, w).
+        background_share, masks: (N, 1, h, w).
         windows: (N, C, h, w).
 
     Returns:
         (N, C, h, w).
     """
-    weights = ground_share * masks
-    total = (weights * ground_share).sum((2, 3), keepdim=True).clamp(min=1e-12)
-    return colour + ground_share * (((windows - colour) * weights).sum((2, 3), True) / total)
+    weights = background_share * masks
+    total = (weights * background_share).sum((2, 3), keepdim=True).clamp(min=1e-12)
+    return colour + background_share * (((windows - colour) * weights).sum((2, 3), True) / total)
 
 
 def exact_scores(windows: Tensor, templates: Tensor, masks: Tensor, metric: Metric) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gpuvis.blocks.coarse import CELL, Cells, promising_cells
-from gpuvis.blocks.exact import exact_scores, on_ground
+from gpuvis.blocks.exact import exact_scores, on_background
 from gpuvis.blocks.peaks import lowest_point, neighbourhood_max
 from gpuvis.blocks.scores import paired_scores, score_tiles, template_spread
 from gpuvis.blocks.views import LEAST_CONTRAST, Patterns, extent, unpacked, warped
@@ -20,7 +20,7 @@ from gpuvis.core.table import Table
 from gpuvis.learn.distances import Metric
 
 MAP_ROUNDING = 5e-3  # by which a score map may fall short of the exact score
-WINDOW_BYTES = 64  # of working memory per value of a window that is scored exactly
+WINDOW_BYTES = 80  # of working memory per value of a window that is scored exactly
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +82,7 @@ class Search:
 
     @property
     def _map_metric(self) -> Metric:
-        """A silhouette's contrast is not known before its ground is."""
+        """A silhouette's contrast is not known before its background is."""
         return self.metric if self.patterns.colour is None else "zncc"
 
     def __call__(self, images: Tensor, batch_size: int | None) -> Iterator[Peaks]:
@@ -96,7 +96,7 @@ class Search:
                 alike[shape].append(number)
         if not alike:
             return
-        cells = promising_cells(planes, layers, self.angles, self.scale, self._flaw())
+        cells = promising_cells(planes, layers, self.angles, self.scale, self._residual())
         wanted = range(len(self.angles)) if cells is None else cells.angle.unique().tolist()
         for numbers in alike.values():
             if numbers := [number for number in numbers if number in wanted]:
@@ -104,7 +104,7 @@ class Search:
                 for maps in self._maps(planes, views, cells, numbers, batch_size):
                     yield self._peaks(colours, views, maps)
 
-    def _flaw(self) -> Tensor:
+    def _residual(self) -> Tensor:
         """(T,) the most that 1 - correlation ** 2 is where a pattern reaches the threshold."""
         layers = self.patterns.layers
         if self._map_metric == "zncc":
@@ -180,7 +180,7 @@ class Search:
             windows = crops(colours, image[some], top[some], left[some], views.shape)
             wanted, masks = views.values[view[some]], views.masks[view[some]]
             if self.patterns.colour is not None:
-                wanted = on_ground(wanted, masks, self.patterns.colour, windows)
+                wanted = on_background(wanted, masks, self.patterns.colour, windows)
             score[some] = exact_scores(windows, wanted, masks, self.metric)
         height, width = views.shape
         xy = torch.stack([left + dx + (width - 1) / 2, top + dy + (height - 1) / 2], 1)

@@ -85,7 +85,7 @@ class TemplateMatcher(Stage):
     ) -> Self:
         """Keeps templates of any sizes. Only the pixels under their alpha or `masks` count.
 
-        A cut-out of one colour is found by its outline, on a ground of any other colour.
+        A cut-out of one colour is found by its outline, on a background of any other colour.
         """
         templates = Images(templates, masks)
         if labels is None:

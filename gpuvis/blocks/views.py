@@ -14,7 +14,7 @@ from gpuvis.core.images import luma
 
 LEAST_CONTRAST = 2 / 255  # standard deviation that a flatter template is taken to have
 FAINT_CONTRAST = 12 / 255  # up to which the pattern on a cut-out may be noise or ringing
-BAND, LEAST_BAND = 1 / 16, 2  # of ground around a silhouette: share of its longer side, pixels
+BAND, LEAST_BAND = 1 / 16, 2  # of background around a silhouette: share of its longer side, pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Patterns:
     Attributes:
         layers: (T, C + 1, h, w) premultiplied values, and then the mask.
         template: (T,) their numbers.
-        colour: (C, 1, 1) of silhouettes, whose one value is the share of ground; otherwise None.
+        colour: (C, 1, 1) of silhouettes, whose one value is the background's share; else None.
     """
 
     layers: Tensor

@@ -1,7 +1,7 @@
 """Gaussian blur as two convolutions, laid out so that one grey image fills the vector units.
 
 A convolution over a single channel is some thirty times slower than it need be, since the kernels
-vectorize over channels. So each row is cut into blocks of `LANES` pixels, which pose as channels.
+vectorize over channels. So each row is cut into blocks of `LANES` pixels, which serve as channels.
 """
 
 import math

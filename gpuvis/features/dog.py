@@ -133,7 +133,7 @@ def _fit_peaks(cubes: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Ten
     Returns:
         (3, N) the shifts in x, y and level; (N,) the heights; the curvatures xx, yy and xy.
     """
-    # The peak in scale is sought between the pixels, since beside a blob it lies too high.
+    # The peak in scale is fitted at the sub-pixel place: off a blob's centre, it is too coarse.
     x, y = parabola_peak(*cubes[1, 1]), parabola_peak(*cubes[1, :, 1])
     level = parabola_peak(*parabola_value(parabola_value(cubes.movedim(0, 2), y), x))
     plane = parabola_value(cubes, level)

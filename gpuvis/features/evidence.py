@@ -34,7 +34,7 @@ def pose_evidence(
     # Perspective moves a copy's own matches a little off its affine pose.
     rivals &= ~near(poses, TOLERANCES[0] * seeds.size.prod(-1).sqrt(), pairs)
     inside = within_outline(poses, seeds.size, pairs.target)
-    # The matches of another copy, which has the majority in its outline, are no rivals.
+    # The matches of another copy, which has the majority in its outline, are not rivals.
     copies = support > (rivals & inside).sum(2)
     rivals &= ~(agree & copies[..., None]).any(1, keepdim=True)
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PEAKS = ("ridges", "extrema")
 MOST_REGIONS = 1024  # per image; thinning compares all pairs
 POOL = 3  # peaks that thinning chooses from, per region kept
-ISOLATED = 8.0  # sigmas of the finest scale; lying further from stronger peaks earns nothing
+ISOLATED = 8.0  # sigmas of the finest scale; distances to stronger peaks are capped at this
 BYTES_PER_PIXEL = 100  # working memory
 SMALLEST_SIDE = 3  # pixels; a peak needs its neighbours
 FLAT = 1e-4  # least norm of a patch, in grey values

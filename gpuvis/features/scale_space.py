@@ -22,7 +22,7 @@ CAMERA_SIGMA = 0.5  # pixels of blur that an input is taken to have
 SMALLEST_SIDE = 12  # pixels; a smaller octave is built only on request
 SAMPLE_BYTES = 64  # of working memory per sample of a patch
 INSET = 0.01  # pixels that samples keep from a level's border, lest rounding reach the next level
-SHARES = 8  # grid_sample gives a CPU thread one image, so a lone image poses as this many
+SHARES = 8  # grid_sample gives a CPU thread one image, so a single image is repeated this often
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,7 +129,7 @@ class ScaleSpace(Stage):
         levels: steps of scale per octave. More finds more extrema, and takes longer.
         sigma: the blur at an octave's start, in its own pixels.
         upsample: start with an octave of twice the resolution, at four times the cost.
-        skipped_levels: how many of the finest levels to leave out, which are the dearest.
+        skipped_levels: how many of the finest levels to leave out, which take the most time.
     """
 
     def __init__(

@@ -112,3 +112,12 @@ def test_suits_cuda():
 def test_bad_input_is_named(call, message):
     with pytest.raises(gv.GpuvisError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [(300, 1100), (2, 3, 70, 900), (2, 0, 1100), (0, 5, 1100)])
+def test_integral_images_of_wide_rows_agree_with_numpy(device, shape):
+    images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    sums = integral_image(torch.from_numpy(images).to(device)).cpu()
+    np.testing.assert_array_equal(sums[..., 1:, 1:], images.cumsum(-1).cumsum(-2))
+    assert not sums[..., 0].any()
+    assert not sums[..., 0, :].any()

@@ -104,28 +104,28 @@ def shape(side=48):
     return drawn[..., None] / 255
 
 
-def drawn(alpha, colour, ground):
-    return np.uint8((alpha * colour + (1 - alpha) * np.array(ground)).round())
+def drawn(alpha, colour, background):
+    return np.uint8((alpha * colour + (1 - alpha) * np.array(background)).round())
 
 
 @pytest.mark.parametrize("metric", ["zncc", "zssd", "ssd"])
 @pytest.mark.parametrize(
-    ("colour", "grounds"),
+    ("colour", "backgrounds"),
     [
         ((0, 0, 0), [(255, 255, 255), (200, 60, 40)]),
         ((255, 255, 255), [(0, 0, 0), (20, 90, 200)]),
         ((200, 0, 0), [(255, 255, 255), (0, 0, 0), (60, 60, 60)]),  # the last is as bright
     ],
 )
-def test_a_cut_out_of_one_colour_is_found_by_its_outline(device, metric, colour, grounds):
+def test_a_cut_out_of_one_colour_is_found_by_its_outline(device, metric, colour, backgrounds):
     logo = np.dstack([np.full((48, 48, 3), colour), shape() * 255]).round().astype(np.uint8)
     alpha = np.pad(np.rot90(shape(), -1), ((20, 12), (30, 22), (0, 0)))
-    copies = [drawn(alpha, colour, ground) for ground in grounds]
+    copies = [drawn(alpha, colour, background) for background in backgrounds]
     others = [
-        drawn(alpha, grounds[0], colour),
-        drawn(alpha, (0, 255, 0), grounds[0]),
+        drawn(alpha, backgrounds[0], colour),
+        drawn(alpha, (0, 255, 0), backgrounds[0]),
         drawn(alpha * 0, colour, colour),
-        drawn(np.pad(np.ones((30, 30, 1)), ((25, 25), (35, 35), (0, 0))), colour, grounds[0]),
+        drawn(np.pad(np.ones((30, 30, 1)), ((25, 25), (35, 35), (0, 0))), colour, backgrounds[0]),
     ]
     found = TemplateMatcher(metric, angles=(0, math.pi / 2)).to(device).fit(logo)(copies + others)
     assert [len(hits) for hits in found] == [1] * len(copies) + [0] * len(others)
@@ -152,7 +152,7 @@ def test_the_coarse_search_loses_no_hit(device, metric, size, monkeypatch):
     random, angles = np.random.default_rng(0), np.radians(range(0, 360, 10))
     template = np.float32(data.camera()[120 : 120 + size[0], 230 : 230 + size[1]] / 255)
     flaws = [0, random.normal(0, 0.5, size), np.linspace(-0.8, 0.8, size[1])]
-    copies = [template + flaw * template.std() for flaw in flaws] + [template / 5 + 0.7]
+    copies = [template + residual * template.std() for residual in flaws] + [template / 5 + 0.7]
     scene = np.float32(data.coffee()[:210, :310, 1] / 255)
     for copy, xy in zip(
         copies, [(45.3, 50.8), (150.5, 60), (260.7, 155.5), (80, 160.4)], strict=True
@@ -173,6 +173,13 @@ def test_the_coarse_search_loses_no_hit(device, metric, size, monkeypatch):
     assert len(searched[0]) * CELL**2 < 0.05 * scene.size * len(angles)
 
 
+def peak_memory(call):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_tile_keeps_within_its_memory(channels, masked, monkeypatch):
@@ -181,10 +188,18 @@ def test_a_tile_keeps_within_its_memory(channels, masked, monkeypatch):
     monkeypatch.setattr("gpuvis.blocks.scores.CPU_OVERDRAFT", 1)  # as on CUDA
     images, templates = torch.rand(3, channels, 400, 400), torch.rand(9, channels, 24, 24)
     masks = torch.rand(9, 1, 24, 24) if masked else None
-    with torch.profiler.profile(profile_memory=True) as profile:
-        assert sum(1 for _ in score_tiles(images, templates, masks, "zncc")) > 1
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    assert np.cumsum([e.nbytes() for e in events if e.name() == "[memory]"]).max() <= budget
+    tiles = score_tiles(images, templates, masks, "zncc")
+    assert peak_memory(lambda: [tile.place for tile in tiles]) <= budget
+
+
+@pytest.mark.parametrize(("side", "threshold"), [(12, 0.8), (64, 0.8), (64, 0.3)])
+def test_a_search_keeps_within_its_memory(side, threshold, monkeypatch):
+    monkeypatch.setattr("gpuvis.core.device.CPU_CHUNK_BYTES", budget := 2**24)
+    monkeypatch.setattr("gpuvis.blocks.scores.CPU_OVERDRAFT", 1)  # as on CUDA
+    images = torch.from_numpy(data.astronaut()[:200, 100:300]).permute(2, 0, 1).repeat(6, 1, 1, 1)
+    matcher = TemplateMatcher(threshold=threshold, angles=(0.1, 1))
+    matcher.fit(images[:1, :, 60 : 60 + side, 90 : 90 + side])
+    assert peak_memory(lambda: matcher(images)) <= budget
 
 
 def test_slanted_neighbours_are_both_kept():
