@@ -33,7 +33,8 @@ class Correlator:
 
     def _transform(self, values: Tensor, norm: str) -> Tensor:
         # Stored column by column, the inverse transform needs one transposition less.
-        return torch.fft.rfft2(values, self.size, norm=norm).mT.contiguous().mT
+        rows = torch.fft.rfft(values, self.size[1], norm=norm)
+        return torch.fft.fft(rows.mT, self.size[0], norm=norm).mT
 
     @at_float32
     def __call__(self, images: Tensor, kernel: Tensor | None = None) -> Tensor:

@@ -83,8 +83,12 @@ class Spread(Table):
     def of_sums(cls, sums: Tensor, squares: Tensor, area: Tensor | int, floor: Tensor) -> "Spread":
         """From (C, ...) sums and (...) sums of squares in float64. Energy up to `floor` is flat."""
         mean = sums / area
-        energy = (squares - channel_sum(sums * mean)).float()
-        energy.masked_fill_(energy <= floor.float(), 0)
+        energy = squares
+        for total, own in zip(sums, mean, strict=True):
+            energy = energy.addcmul(total, own, value=-1)
+        energy = energy.float().relu_()
+        # A comparison into floats is vectorized, which a mask is not.
+        energy *= torch.gt(energy, floor.float(), out=torch.empty_like(energy))
         return cls(mean.float(), energy, energy.rsqrt().nan_to_num_(posinf=0))
 
 
