@@ -14,10 +14,11 @@ def neighbourhood_max(maps: Tensor, radius: int = 1) -> Tensor:
 
 
 def running_max(values: Tensor, dim: int, radius: int = 1, step: int = 1) -> Tensor:
-    """The maximum of each 2 radius + 1 values that lie `step` apart along a negative `dim`."""
-    rest = (slice(None),) * (-1 - dim)
+    """The maximum of each 2 radius + 1 values that lie `step` apart along `dim`."""
+    lead = (slice(None),) * (dim % values.ndim)
+    first, second = (*lead, slice(-step)), (*lead, slice(step, None))
     for _ in range(2 * radius):
-        values = torch.maximum(values[..., :-step, *rest], values[..., step:, *rest])
+        values = torch.maximum(values[first], values[second])
     return values
 
 
