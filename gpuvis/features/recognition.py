@@ -102,7 +102,7 @@ def _match(
     found = features.rows
     matches = distinct_nearest(found.descriptors, known.descriptors.float(), ratio, known.picture)
     scene = features.owner[matches.first]
-    # A point with two orientations is in two rows that follow each other, but is one witness.
+    # A point with two orientations is in two consecutive rows, but must vote only once.
     places = torch.cat([found.xy[matches.first], known.xy[matches.second], scene[:, None]], 1)
     fresh = (places.diff(dim=0, prepend=places[:1] - 1) != 0).any(1).nonzero()[:, 0]
     points = Keypoints(found.xy, found.axes, found.response).take(matches.first[fresh])

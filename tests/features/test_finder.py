@@ -1,5 +1,6 @@
 import csv
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from gpuvis.cli import main
 from gpuvis.core import device as devices
 from gpuvis.core.counting import OperationCount
 from gpuvis.features.consensus import Pairs, distinct_poses, fit_poses
+from gpuvis.features.recognition import recognize
 
 PICTURES = {"tea": texture(10, 100, 130), "soap": texture(11, 120, 90), "jam": texture(12, 80, 80)}
 PLACED = [
@@ -82,7 +84,7 @@ def test_many_copies_side_by_side(finder):
 
 
 def test_more_copies_than_poses_are_fitted_do_not_cancel_out(finder, monkeypatch):
-    monkeypatch.setattr("gpuvis.features.finder.MAX_POSES", 8)
+    monkeypatch.setattr("gpuvis.features.finder.recognize", partial(recognize, max_poses=8))
     assert finder(np.tile(PICTURES["jam"], (5, 6)))[0].labels == ["jam"] * 8
 
 
