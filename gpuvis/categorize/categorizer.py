@@ -508,6 +508,7 @@ class Categorizer(Stage):
         gallery = replace(Gallery.joined(parts), category=category, weights=weights)
         parts.clear()
         if self.decision == "verified":
+            gallery = fitting.with_rivals(flow, gallery, Images(pictures))
             gallery = fitting.with_learned_weights(flow, gallery, pictures, free)
         self.cache.put(self._key(), gallery)
         return gallery

@@ -8,6 +8,7 @@ import torch
 from gpuvis.categorize.compare.cue import WeightedStage
 from gpuvis.categorize.decide.learning import FITTED, Trials, learned_weights
 from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
+from gpuvis.categorize.describe.rivals import common_blocks
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
 from gpuvis.categorize.locate.borders import LEAST_SHARE
@@ -17,6 +18,8 @@ from gpuvis.categorize.prototypes import as_kept
 from gpuvis.core.images import Images
 from gpuvis.io.decode import Picture
 
+RIVALS = 21  # prototypes that are matched with every exemplar, to see what it shares with them
+LARGE = 500  # prototypes from which a third as many do
 MOST_TRIALS = 192  # prototypes that are left out in turn; more hardly change the weights
 TIE_BREAK = 0.1  # nats for a turn or a mirror image, where the user says that it does not matter
 NEW_CUE = 1.0  # nats, for a cue that the calibration does not know yet
@@ -38,6 +41,18 @@ def described_prototypes(
 ) -> list[Gallery]:
     """The galleries of the images, chunk by chunk."""
     return [flow.gallery(located) for located in flow.locator.chunks(images, batch_size)]
+
+
+def with_rivals(flow: Flow, gallery: Gallery, images: Images) -> Gallery:
+    """Notes what the exemplars have in common with a sample of the gallery's own `images`."""
+    most = RIVALS if len(gallery) <= LARGE else RIVALS // 3
+    count = min(len(gallery), most)
+    rows = [row * len(gallery) // count for row in range(count)]
+    sample = Images([images.sources[row] for row in rows], [images.masks[row] for row in rows])
+    regions = flow.locator.all_regions(next(flow.locator.chunks(sample, count)))
+    regions = regions.take(regions.is_main() | (regions.kind == Kind.WHOLE))
+    common = common_blocks(flow.matcher, regions, gallery.category[rows][regions.owner], gallery)
+    return replace(gallery, exemplars=replace(gallery.exemplars, common=common))
 
 
 def starting_weights(

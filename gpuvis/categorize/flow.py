@@ -88,7 +88,7 @@ class Flow(nn.Module):
         views, describer = located.views, self.matcher.describer
         regions = self.locator.all_regions(located)
         described = describer(regions)
-        exemplars = Exemplars.of(regions, described, self.matcher.comparer.verifier.cells)
+        exemplars = Exemplars.of(regions, described, self.matcher.comparer.verifier)
         if self.search is not None:
             pictures = dead_leaves(CLUTTER_PICTURES, regions.canvas.shape[-1]).to(views.size.device)
             clutter = describer.features(pictures)

@@ -16,6 +16,7 @@ from gpuvis.categorize.selection import least_by, picked
 from gpuvis.core.table import Table
 
 COPY = 0.25  # mismatch below which a match begins to prove its region right
+WAIVED = ("doubt", "background", "chance", "common", "region")
 UNVERIFIED = 0.05  # nats by which an estimate at least exceeds every verified distance
 
 
@@ -96,11 +97,9 @@ class Matcher(nn.Module):
 
 
 def _waived_for_copies(terms: dict[str, Tensor]) -> dict[str, Tensor]:
-    """What speaks against a kind of region counts for less, the more exactly the shapes agree."""
+    """What speaks against a region or an exemplar counts for less, the more exactly the shapes agree."""
     share = (terms["mismatch"] / COPY).clamp(max=1)
-    return terms | {
-        name: terms[name] * share for name in ("doubt", "background", "chance", "region")
-    }
+    return terms | {name: terms[name] * share for name in WAIVED}
 
 
 def _estimates(rough: Tensor, verified: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "SurfaceMask": {"shading": 0.25},
     "OrientationMap": {"harmonics": 3, "mean_weight": 0.7, "polarity_weight": 0.7},
     "ColourHistogram": {"weight": 0.08},
-    "BlockVerifier": {"block": 3.5, "reach": 3, "stiffness": 0.01},
+    "BlockVerifier": {"cells": 28, "block": 3.5, "reach": 3, "stiffness": 0.01},
     "Propagation": {"links": 7, "temperature": 0.1, "levelling": 0.5, "steps": 20},
 }
 FILLING = 0.75  # of its picture's side; the picture of so large an object has about all its detail

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
-from gpuvis.categorize.fitting import described_prototypes
+from gpuvis.categorize.fitting import described_prototypes, with_rivals
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
 from gpuvis.core.images import Images
@@ -67,7 +67,8 @@ class Network:
         flow = flow.without(keypoints=True, search=True, hierarchy=True)
         gallery = Gallery.joined(described_prototypes(flow, images, batch_size))
         own = torch.arange(len(gallery), device=gallery.size.device)
-        return cls(flow, images, replace(gallery, category=own, weights=weights), batch_size)
+        gallery = with_rivals(flow, replace(gallery, category=own, weights=weights), images)
+        return cls(flow, images, gallery, batch_size)
 
     def distances(self) -> Iterator[Tensor]:
         """Yields the rows of the (N, N) distances in nats; `FORBIDDEN` where nothing is compared."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.align import refinement
@@ -18,10 +19,13 @@ from gpuvis.categorize.pose import even_turns, is_upright, similarity, turn_of
 from gpuvis.categorize.selection import best_of, least_by, picked
 from gpuvis.core.device import chunks
 from gpuvis.core.table import Table
+from gpuvis.learn.distances import highest
 
 FEW = 8  # prototypes for which `verified` is the number verified
 LISTED = 1.5  # exemplars whose poses are refined, for each one that is verified
 PEAKS = 2  # turned or mirrored poses that are refined for each, beside the upright one
+VERIFIED_POSES = 2  # for each exemplar
+BYTES_PER_PAIR = 2**17
 ROUGH_GAIN = 1.0  # a loss in correlation is taken to become this loss in the verified shape
 REPEAT = (
     1.5  # nats added on the shortlist for each of: not its prototype's best, nor its category's
@@ -89,20 +93,44 @@ class Aligner(nn.Module):
         count = min(prototypes, math.ceil(self.verified * max(1, prototypes / FEW) ** (1 / 3)))
         rough = self._rough(described.spectra, exemplars.spectra, orders, weights) * gain + cost
         listed = _shortlist(rough, exemplars.prototype, category, math.ceil(LISTED * count))
-        guesses = nothing_hidden(len(regions), cost.device)
-        if weights.kind == Kind.MASKED:
-            guesses = self.occlusion(regions.subject)
-        each = 2**17 * listed.shape[1]
-        found = [
-            self._poses(
-                described.coarse[at], guesses.take(at), orders, exemplars, listed[at], weights
-            )
-            for at in chunks(len(regions), each, cost.device)
-        ]
-        loss, candidates = torch.cat([f[0] for f in found]), Candidates.cat([f[1] for f in found])
+        loss, candidates = self.poses(regions, described, orders, exemplars, listed, weights)
         distance = loss * gain + picked(cost, listed)
         best = _shortlist(distance, exemplars.prototype[listed], category[listed], count)
         return rough, candidates.map(lambda column: picked(column, best))
+
+    def poses(
+        self,
+        regions: Regions,
+        described: Described,
+        orders: Tensor,
+        exemplars: Exemplars,
+        listed: Tensor,
+        weights: Weights,
+    ) -> tuple[Tensor, Candidates]:
+        """The (R, K) least loss in correlation of `listed` exemplars, and their two best poses."""
+        guesses = nothing_hidden(len(regions), listed.device)
+        if weights.kind == Kind.MASKED:
+            guesses = self.occlusion(F.avg_pool2d(regions.canvas[:, 3], 2))
+        found = [
+            self._searched(
+                described.coarse[at], guesses.take(at), orders, exemplars, listed[at], weights
+            )
+            for at in chunks(len(regions), BYTES_PER_PAIR * listed.shape[1], listed.device)
+        ]
+        fit, candidates = torch.cat([f[0] for f in found]), Candidates.cat([f[1] for f in found])
+        # A mask that came with its picture is right, and so are the centre and size that it gives.
+        loose = (~regions.given).nonzero()[:, 0]
+        for at in (
+            chunks(len(loose), BYTES_PER_PAIR * listed.shape[1], listed.device)
+            if len(loose)
+            else ()
+        ):
+            rows = loose[at]
+            fit[rows], candidates.pose[rows] = _refined(
+                described.coarse[rows], orders, exemplars, candidates.take(rows), weights
+            )
+        fit, best = fit.topk(VERIFIED_POSES)
+        return 1 - fit[..., 0], candidates.along_poses(best)
 
     def _rough(self, queries: Tensor, spectra: Tensor, orders: Tensor, weights: Weights) -> Tensor:
         """(R, E) the loss in correlation at the best turn, with that turn's cost."""
@@ -112,7 +140,7 @@ class Aligner(nn.Module):
         best = [search.rough(queries[at], spectra, orders).sub_(prior).amax(1) for at in parts]
         return 1 - torch.cat(best)
 
-    def _poses(
+    def _searched(
         self,
         coarse: Tensor,
         guesses: Guesses,
@@ -121,7 +149,7 @@ class Aligner(nn.Module):
         listed: Tensor,
         weights: Weights,
     ) -> tuple[Tensor, Candidates]:
-        """The (R, K) least loss of the `listed` exemplars, and their two most promising poses."""
+        """The (R, K, M) peaks of the correlation over all turns, less their cost, and their poses."""
         search = self.rotation_search
         angle, mirrored = even_turns(search.turns, orders.device)
         correlations = search.correlations(
@@ -133,24 +161,32 @@ class Aligner(nn.Module):
         correlations.mul_(guesses.weight[..., None, None]).sub_(
             _prior(angle, mirrored, weights)[:, None]
         )
-        turn, guess = _peaks(correlations, is_upright(angle) & ~mirrored)
+        fit, turn, guess = _peaks(correlations, is_upright(angle) & ~mirrored)
         chosen = guesses.map(
             lambda column: picked(column, guess.flatten(1)).unflatten(1, guess.shape[1:])
         )
         pose = similarity(chosen.scale, angle[turn], mirrored[turn], chosen.centre)
+        exemplar = listed[..., None].expand_as(turn)
+        return fit, Candidates(exemplar, pose, chosen.edge, chosen.weight)
 
-        smooth, templates = refinement.reduced(coarse), exemplars.coarse[listed][:, :, None]
 
-        def query(poses: Tensor) -> Tensor:
-            samples = sampled(smooth, orders, poses.flatten(1, 2), templates.shape[-1])
-            return samples.unflatten(1, poses.shape[1:3])
+def _refined(
+    coarse: Tensor, orders: Tensor, exemplars: Exemplars, found: Candidates, weights: Weights
+) -> tuple[Tensor, Tensor]:
+    """The candidates' (R, K, M) correlations less their cost, and their poses, after refinement."""
+    smooth, cells = refinement.reduced(coarse), refinement.REFINEMENT_CELLS
+    templates = exemplars.coarse[found.exemplar[..., :1]] * visible_cells(
+        found.edge, found.pose, cells
+    )
 
-        seen = templates * visible_cells(chosen.edge, pose, templates.shape[-1])
-        pose = refinement.refined(query(pose), seen, pose, refinement.RIDGE, refinement.GAIN)
-        fit = refinement.correlation(query(pose), seen) * chosen.weight
-        fit, best = (fit - _prior(*turn_of(pose), weights)).topk(2)
-        candidates = Candidates(listed[..., None].expand_as(turn), pose, chosen.edge, chosen.weight)
-        return 1 - fit[..., 0], candidates.along_poses(best)
+    def query(poses: Tensor) -> Tensor:
+        return sampled(smooth, orders, poses.flatten(1, 2), cells).unflatten(1, poses.shape[1:3])
+
+    pose = refinement.refined(
+        query(found.pose), templates, found.pose, refinement.RIDGE, refinement.GAIN
+    )
+    fit = refinement.correlation(query(pose), templates) * found.kept
+    return fit - _prior(*turn_of(pose), weights), pose
 
 
 def _prior(angle: Tensor, mirrored: Tensor, weights: Weights) -> Tensor:
@@ -169,20 +205,22 @@ def _shortlist(distance: Tensor, prototype: Tensor, category: Tensor, count: int
     return best_of(-ranked, count)[1]
 
 
-def _peaks(correlations: Tensor, upright: Tensor) -> tuple[Tensor, Tensor]:
-    """The (R, K, M) turns and guesses to refine, of (R, H, turns, K) correlations.
+def _peaks(correlations: Tensor, upright: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The (R, K, M) values, turns and guesses that are worth a look, of (R, H, turns, K) correlations.
 
     They are the best of the (turns,) `upright` ones, other peaks, and the best with a hidden side.
     """
     whole = correlations[:, 0].mT.unflatten(2, (2, -1))
     is_peak = ((whole >= whole.roll(1, 3)) & (whole >= whole.roll(-1, 3))).flatten(2)
     whole = whole.flatten(2)
-    first = whole.where(upright, -torch.inf).argmax(2, keepdim=True)
-    turn = torch.cat([first, whole.where(is_peak & ~upright, -torch.inf).topk(PEAKS).indices], 2)
-    guess = torch.zeros_like(turn)
-    if correlations.shape[1] == 1:
-        return turn, guess
-    hidden = correlations[:, 1:].permute(0, 3, 1, 2).flatten(2).argmax(2, keepdim=True)
-    return torch.cat([turn, hidden % len(upright)], 2), torch.cat(
-        [guess, hidden // len(upright) + 1], 2
-    )
+    peaks = [
+        whole.where(upright, -torch.inf).topk(1),
+        whole.where(is_peak & ~upright, -torch.inf).topk(PEAKS),
+    ]
+    values, places = [peak.values for peak in peaks], [peak.indices for peak in peaks]
+    if correlations.shape[1] > 1:
+        value, place = highest(correlations[:, 1:].flatten(1, 2))
+        values.append(value[..., None])
+        places.append(place[..., None] + len(upright))
+    place = torch.cat(places, 2)
+    return torch.cat(values, 2), place % len(upright), place // len(upright)

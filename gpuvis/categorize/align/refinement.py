@@ -15,7 +15,7 @@ from gpuvis.core.device import constant
 
 REFINEMENT_CELLS = 12  # per side; few enough that a misplacement of a tenth of the side is undone
 BLUR = 2.0  # reach of the further smoothing for that grid, in cells of `Described.coarse`
-RIDGE = 0.1  # of the mean curvature; raise it to keep poses nearer to where they start
+RIDGE = 0.4  # of the mean curvature; raise it to keep poses nearer to where they start
 GAIN = 1.3  # on the step, which falls short wherever the two maps differ
 POLISH_RIDGE, POLISH_STEPS = 0.01, 2  # for the one pose that is reported
 

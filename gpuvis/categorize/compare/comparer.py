@@ -20,7 +20,8 @@ from gpuvis.categorize.sampling import warped
 from gpuvis.core.device import chunks
 from gpuvis.features.geometry import stretch
 
-UNRELATED = 0.3  # verified score of unrelated objects, which counts as one more rival
+UNRELATED = 0.45  # verified score of unrelated objects, which counts as one more rival
+EMPHASIS = 0.7  # raise it to weigh more the blocks that no other category matches
 PLAIN = 1e-3  # variance of the colours below which an object has no layout
 MAX_STRETCH = 3.0  # logarithm; a pose that has collapsed gets this
 
@@ -60,16 +61,20 @@ class Comparer(nn.Module):
     ) -> dict[str, Tensor]:
         """The (R, K, M) terms that depend on the pose. `category` is (E,)."""
         each = self.verifier.bytes_per_pair * candidates.kept[0].numel()
-        scores = [
+        verified = [
             self.verifier(*self.aligned(described.take(at), orders, exemplars, candidates.take(at)))
             for at in chunks(len(described), each, orders.device)
         ]
-        score = torch.cat(scores).view_as(candidates.kept) * candidates.kept
+        score, shares = (
+            torch.cat(x).unflatten(0, candidates.kept.shape) for x in zip(*verified, strict=True)
+        )
+        score = score * candidates.kept
         rivals = _rivals(score.amax(2), category[candidates.exemplar[..., 0]])
         stretched = stretch(candidates.pose[..., :2]).log().nan_to_num(MAX_STRETCH, MAX_STRETCH)
         return {
             "shape": (1 - score) / (1 - rivals[:, None, None]),
             "mismatch": 1 - score,
+            "common": (shares * exemplars.common[candidates.exemplar]).sum((3, 4)),
             "layout": _layout(described.colours, exemplars, candidates),
             "stretch": stretched,
             **turn_terms(*turn_of(candidates.pose)),
@@ -79,12 +84,23 @@ class Comparer(nn.Module):
         self, described: Described, orders: Tensor, exemplars: Exemplars, candidates: Candidates
     ) -> tuple[Tensor, Tensor]:
         """The templates, and the regions under them, as the verifier takes them."""
-        cells, pose = self.verifier.cells, candidates.pose.flatten(1, 2)
+        cells, pose, rows = (
+            self.verifier.cells,
+            candidates.pose.flatten(1, 2),
+            candidates.exemplar.flatten(),
+        )
         features = sampled(described.features, orders, pose, cells)
         support = warped(described.support, pose, cells).transpose(1, 2)
+        pair = (
+            exemplars.template.index_select(0, rows).float(),
+            torch.cat([features, support], 2).flatten(0, 1),
+        )
         seen = visible_cells(candidates.edge, candidates.pose, cells).flatten(0, 2)
-        templates = exemplars.template.index_select(0, candidates.exemplar.flatten())
-        return templates * seen, torch.cat([features, support], 2).flatten(0, 1).mul_(seen)
+        # Close rivals are told apart by where they differ, so what others match too counts less.
+        emphasis = F.interpolate((1 - exemplars.common[rows, None]) ** EMPHASIS, cells)
+        for maps in pair:
+            maps.mul_(seen)[:, -1:].mul_(emphasis)
+        return pair
 
 
 def _rivals(score: Tensor, category: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor
 from gpuvis.categorize.compare.cue import WeightedStage
 from gpuvis.categorize.locate.masking import eroded
 from gpuvis.categorize.locate.regions import Regions
-from gpuvis.features.geometry import inverted, mapped
 from gpuvis.core.ragged import Ragged
+from gpuvis.features.geometry import inverted, mapped
 from gpuvis.features.keypoints import Features
 from gpuvis.features.recognition import KnownFeatures, Recognized, recognize
 from gpuvis.features.sift import SIFT

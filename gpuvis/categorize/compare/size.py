@@ -6,7 +6,7 @@ from gpuvis.categorize.compare.cue import Cue
 from gpuvis.categorize.locate.regions import Regions
 from gpuvis.categorize.pose import scale_of
 
-TOLERANCE = 0.15  # log ratio of two sizes at which their distance is 0.63
+TOLERANCE = 0.25  # log ratio of two sizes at which their distance is 0.63
 
 
 class Size(Cue):
@@ -18,4 +18,4 @@ class Size(Cue):
 
     def forward(self, queries: Tensor, exemplars: Tensor) -> Tensor:
         """(R, E) in 0..1."""
-        return 1 - ((queries - exemplars.T) / TOLERANCE).square_().neg_().exp_()
+        return 1 - ((queries - exemplars.T) / TOLERANCE).abs_().neg_().exp_()

@@ -20,6 +20,7 @@ from gpuvis.errors import GpuvisError
 
 STRIDE = 2  # cells between blocks
 EMPTY = 1e-4  # energy of a block below which it holds nothing
+LENIENCE = 0.5  # in 0..1; raise it to count a rough match nearly as much as an exact one
 QUERY_SHARE = (
     0.75  # of a block's weight comes from the query's energy, the rest from the template's
 )
@@ -54,7 +55,7 @@ class BlockVerifier(Stage):
     """
 
     def __init__(
-        self, cells: int = 28, block: float = 4.0, reach: int = 2, stiffness: float = 0.08
+        self, cells: int = 24, block: float = 3.6, reach: int = 2, stiffness: float = 0.08
     ) -> None:
         super().__init__()
         if cells < 4 or block < 1 or not 0 <= reach <= cells // 2 or not 0 <= stiffness <= 1:
@@ -72,10 +73,23 @@ class BlockVerifier(Stage):
         """Working memory."""
         return 4 * self.cells**2 * (2 * (2 * self.reach + 1) ** 2 + 16)
 
-    def forward(self, templates: Tensor, queries: Tensor) -> Tensor:
-        """(N,) scores of (N, C + 1, cells, cells) maps, whose last channel is their support."""
+    @property
+    def blocks(self) -> int:
+        """Per side."""
+        return len(range(0, self.cells, STRIDE))
+
+    def forward(self, templates: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """Compares (N, C + 1, cells, cells) maps, whose last channel says what each cell counts.
+
+        Returns:
+            (N,) scores, and the (N, b, b) share that each block has in them.
+        """
         likeness, weight = self._blocks(templates, queries)
-        return self._levels(likeness * weight)[-1].sum((0, 1, 2, 3))
+        return self._levels(likeness.mul_(weight))[-1].sum((0, 1, 2, 3)), weight.permute(2, 0, 1)
+
+    def block_likeness(self, templates: Tensor, queries: Tensor) -> Tensor:
+        """(N, b, b) how well each block of such maps matches on its own, anywhere within reach."""
+        return self._blocks(templates, queries)[0].amax((0, 1)).permute(2, 0, 1)
 
     def trace(self, template: Tensor, query: Tensor) -> list[MatchedParts]:
         """The best tree of one pair of (C + 1, cells, cells) maps, from its blocks upwards."""
@@ -116,6 +130,7 @@ class BlockVerifier(Stage):
         others = self._displaced(self._block_sums(other[:-1].square().sum(0), 1))
         others, middle = others[:, :, ::STRIDE, ::STRIDE], (self.reach, self.reach)
         likeness = cross.div_(others + (energy + EMPTY)).mul_(2).clamp_(0, 1).square_()
+        likeness.addcmul_(likeness, 1 - likeness, value=LENIENCE)
         own, theirs = (support[::STRIDE, ::STRIDE] for support in (fixed[-1], moved[-1][middle]))
         weight = torch.lerp(energy * own, others[middle] * theirs, QUERY_SHARE)
         return likeness, weight / weight.sum((0, 1)).clamp(min=EMPTY)

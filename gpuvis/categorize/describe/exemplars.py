@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.categorize.align.refinement import REFINEMENT_CELLS, reduced
+from gpuvis.categorize.compare.verification import BlockVerifier
 from gpuvis.categorize.describe.describer import Described
 from gpuvis.categorize.locate.regions import Regions
 from gpuvis.categorize.sampling import smoothed, warped
@@ -26,6 +27,7 @@ class Exemplars(Table):
         prototype: (E,) the prototype that each lies in.
         main: (E,) whether it is the one region that stands for its prototype.
         chance: (E,) how well the sliding search finds it in clutter that lacks it.
+        common: (E, b, b) how well other categories match each of the verifier's blocks.
     """
 
     template: Tensor
@@ -40,10 +42,12 @@ class Exemplars(Table):
     prototype: Tensor
     main: Tensor
     chance: Tensor
+    common: Tensor
 
     @classmethod
-    def of(cls, regions: Regions, described: Described, cells: int) -> Self:
-        """The exemplars for a verifier of `cells` per side. Their `chance` is still 0."""
+    def of(cls, regions: Regions, described: Described, verifier: BlockVerifier) -> Self:
+        """The exemplars for a verifier. Their `chance` and what is `common` are still 0."""
+        cells = verifier.cells
         identity = torch.eye(2, 3, device=regions.owner.device).expand(len(regions), 1, 2, 3)
         maps = (
             warped(m, identity, cells)[:, :, 0] for m in (described.features, described.support)
@@ -61,6 +65,7 @@ class Exemplars(Table):
             prototype=regions.owner,
             main=regions.is_main(),
             chance=torch.zeros_like(regions.doubt),
+            common=regions.doubt.new_zeros(len(regions), verifier.blocks, verifier.blocks),
         )
 
     def objects(self, rows: Tensor) -> Tensor:

@@ -47,13 +47,13 @@ class OrientationMap(Stage):
     def __init__(
         self,
         harmonics: int = 2,
-        mean_weight: float = 0.5,
-        polarity_weight: float = 0.55,
+        mean_weight: float = 0.65,
+        polarity_weight: float = 0.6,
         straight_weight: float = 0.17,
         pooling: float = 1.9,
         normalization: float = 3.5,
         floor: float = 0.3,
-        surround: float = 0.75,
+        surround: float = 0.8,
     ) -> None:
         super().__init__()
         if harmonics < 1 or min(mean_weight, pooling, normalization) <= 0:

@@ -10,26 +10,52 @@ DIFFERENT = 0.02  # of the range of values; what is nearer to a border's colour 
 STRAY = 0.15  # nothing in a border differs this much; JPEG's ringing stays below
 STRAIGHT = 0.8  # share of each inner edge of a border along which the picture differs from it
 STEP = 0.035  # the least mean step there, which uneven light does not reach
+SAMPLE = 4  # pixels between those that are looked at first
 LEAST_SIDE = 8  # pixels that a border must leave
 LEAST_SHARE = 0.15  # of the area, which a border must leave
 
 
 def inside_borders(views: Views) -> tuple[Tensor, Tensor]:
-    """(B,) whether a one-coloured border surrounds or flanks a rectangle, and its (B, 4) box."""
-    values = views.pixels.sum(1).div_(3)
+    """The (N,) pictures in which a one-coloured border surrounds or flanks a rectangle.
+
+    Also the rectangles' (N, 4) boxes. Most pictures are ruled out on a sample of their pixels.
+    """
     last = (views.size - 1).long()
-    corners = values[:, 0, 0], values[numbers(len(views), last.device), last[:, 1], last[:, 0]]
-    y, x = (numbers(count, last.device) for count in values.shape[1:])
+    corners = views.pixels[
+        numbers(len(views), last.device)[:, None],
+        :,
+        last[:, 1:] * numbers(2, last.device),
+        last[:, :1] * numbers(2, last.device),
+    ]
+    corners = corners.sum(2) / 3
+    sample = views.pixels[..., ::SAMPLE, ::SAMPLE]
+    rows = _rectangles(sample, corners, last // SAMPLE)[0].any(1).nonzero()[:, 0]
+    if not len(rows):
+        return rows, views.size.new_zeros(0, 4)
+    _, found, box = _rectangles(views.pixels[rows], corners[rows], last[rows])
+    size, box = views.size[rows], box[:, 0].where(found[:, :1], box[:, 1])
+    kept = found.any(1).nonzero()[:, 0]
+    return rows[kept], ((2 * box - size.repeat(1, 2)) / size.amax(1, keepdim=True))[kept]
+
+
+def _rectangles(pixels: Tensor, corners: Tensor, last: Tensor) -> tuple[Tensor, ...]:
+    """`_rectangle` of (B, 4, H, W) pixels for each of (B, 2) corners' values, as (B, 2, ...)."""
+    y, x = (numbers(count, last.device) for count in pixels.shape[2:])
     shown = (y <= last[:, 1:]).float()[:, :, None] * (x <= last[:, :1]).float()[:, None]
-    (first, box), (second, other) = (
-        _rectangle((values - colour[:, None, None]).abs_().mul_(shown), last) for colour in corners
+    apart = (
+        (pixels.sum(1, keepdim=True).div_(3) - corners[..., None, None]).abs_().mul_(shown[:, None])
     )
-    box = box.where(first[:, None], other)
-    return first | second, (2 * box - views.size.repeat(1, 2)) / views.size.amax(1, keepdim=True)
+    found = _rectangle(apart.flatten(0, 1), last.repeat_interleave(2, 0, output_size=2 * len(last)))
+    return tuple(part.unflatten(0, (-1, 2)) for part in found)
 
 
-def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether (B, H, W) differences from a colour end at a rectangle, and its (B, 4) pixels."""
+def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where (B, H, W) differences from a colour end.
+
+    Returns:
+        (B,) whether they end along straight lines, (B,) whether those are a border's inner edge,
+        and the (B, 4) pixels inside.
+    """
     rows, differs = numbers(len(apart), apart.device)[:, None], (apart - DIFFERENT).relu_().sign_()
     ends, shares, steps, strays = [], [], [], []
     for across in (1, 2):
@@ -49,8 +75,9 @@ def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
     trimmed = torch.stack([end[..., 0] > 0, end[..., 1] < last], 2)
     span = length.flip(1)[..., None]
     sharp = (share >= STRAIGHT * span) & (step >= STEP * span)
-    found = trimmed.any(2).any(1) & (sharp | ~trimmed).all(2).all(1)
+    straight = (sharp | ~trimmed).all(2).all(1)
+    found = straight & trimmed.any(2).any(1)
     found &= (strays[0].maximum(strays[1]) < STRAY) & (length.amin(1) >= LEAST_SIDE)
     found &= length.prod(1) >= LEAST_SHARE * (last + 1).prod(1)
     box = torch.cat([end[..., 0] + trimmed[..., 0], end[..., 1] + 1 - trimmed[..., 1].long()], 1)
-    return found, box.float()
+    return straight, found, box.float()

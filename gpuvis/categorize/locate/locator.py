@@ -107,12 +107,11 @@ class Locator(nn.Module):
         """The views inside their borders, and the (N,) rows that had one."""
         trimmed = views.size.new_zeros(0, dtype=torch.long)
         for layer in range(BORDERS):
-            found, box = inside_borders(views)
-            rows = found.nonzero()[:, 0]
+            rows, box = inside_borders(views)
             if not len(rows):
                 break
             trimmed = trimmed if layer else rows
-            views = views.zoomed(rows, box[rows], self.framing.working_side)
+            views = views.zoomed(rows, box, self.framing.working_side)
         return views, trimmed
 
     def _located(self, views: Views, rows: Tensor, zoom: bool = True) -> Located:

@@ -13,7 +13,7 @@ from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.images import luma
 from gpuvis.core.table import Table
 
-OUTLINE = 0.3  # brightness added inside a mask, so that dark parts keep their outline
+OUTLINE = 0.45  # brightness added inside a mask, so that dark parts keep their outline
 TRUSTED = 0.5  # doubt up to which a mask counts as its picture's object
 SUBJECT_CELLS = 24  # per side of `Regions.subject`
 
