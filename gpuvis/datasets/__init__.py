@@ -1,4 +1,4 @@
-"""Labelled images: synthetic demo pictures, folders and ETH-80."""
+"""Labelled images: synthetic demo pictures, folders, COCO files and ETH-80."""
 
 import lazy_loader
 

@@ -1,3 +1,5 @@
+from .coco import coco_prototypes as coco_prototypes
+from .coco import read_coco as read_coco
 from .demo import DEMO_CATEGORIES as DEMO_CATEGORIES
 from .demo import demo_picture as demo_picture
 from .demo import demo_pictures as demo_pictures
@@ -5,3 +7,4 @@ from .demo import save_pictures as save_pictures
 from .eth80 import ETH80 as ETH80
 from .labelled import Sample as Sample
 from .labelled import labelled_samples as labelled_samples
+from .tray import demo_tray as demo_tray
