@@ -12,7 +12,7 @@ from PIL import Image
 import gpuvis as gv
 from benchmarks.harness import Row, Setup, Side, case, command, long_case, threaded
 from gpuvis.batch import categorize_files
-from gpuvis.batch.rows import COLUMNS
+from gpuvis.batch.label_rows import COLUMNS
 from gpuvis.datasets import demo_pictures, save_pictures
 from gpuvis.io.tables import TableFormat
 

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gpuvis.batch.rows import RowMaker, batch_length
+from gpuvis.batch.rows import RowMaker
 from gpuvis.batch.worker import Attempts, Worker
 from gpuvis.errors import GpuvisError
 from gpuvis.io.find import Found
@@ -48,7 +48,7 @@ def rows_on_ray(
         workers = min(int(resources.get(resource, 0)), len(files))
         if not workers:
             raise GpuvisError(f"the Ray cluster has no {resource}; add one, or use another device")
-        batch = batch_length(maker.batch_size, device)
+        batch = maker.batch_length(device)
         length = min(BATCHES_PER_TASK * batch, math.ceil(len(files) / workers / TASKS_PER_WORKER))
         # As JSON, because Ray's tables cannot hold file names that are not UTF-8.
         tasks = [

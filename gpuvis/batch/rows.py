@@ -1,61 +1,79 @@
-"""From files to rows of the result table. One process and a Ray worker run the same code."""
+"""From files to rows of a result table. One process and a Ray worker run the same code."""
 
 import hashlib
 import os
-import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import torch
 
-from gpuvis.categorize import Categorizer, Result
+from gpuvis.batch.decoding import picture_or_cause, read_ahead
+from gpuvis.categorize import Categorizer
 from gpuvis.core.device import is_out_of_memory
 from gpuvis.core.images import Images
-from gpuvis.errors import GpuvisError, ImageError
+from gpuvis.errors import GpuvisError
 from gpuvis.io.decode import Picture
 from gpuvis.io.find import Found
 from gpuvis.io.tables import Row
-from gpuvis.io.threads import decoding_pool
 
-COLUMNS = (
-    *("path", "label", "score", "runner_up", "margin", "prototype"),
-    *("model", "stamp", "error", "page"),
-)
-CPU_BATCH, CUDA_BATCH = 128, 1024  # images
-WAIT_SECONDS = 1.0  # a batch of slow files starts with those that are decoded by then
-DECIMALS = 4
+BOX = ("x0", "y0", "x1", "y1")
+DECIMALS, BOX_DECIMALS = 4, 1
 HASH_DIGITS = 16
 
 Decoded: TypeAlias = tuple[Row, Picture | None]
+Outcome = TypeVar("Outcome")
 
 
-def batch_length(requested: int | None, device_type: str) -> int:
-    """How many images are decoded ahead and categorized in one call."""
-    return requested or (CUDA_BATCH if device_type == "cuda" else CPU_BATCH)
+class RowMaker(ABC):
+    """Gives each file one row or more, in order: with what the model says, or with an error.
 
+    Attributes:
+        columns: of the table.
+        least_columns: how many of them an earlier release's table has.
+        can_be_coco: whether the rows have what a COCO file needs.
+        reads_scenes: whether files are decoded for `detect`.
+    """
 
-class RowMaker:
-    """Gives each file exactly one row, in order: with its label, or with an error."""
+    columns: Sequence[str]
+    least_columns: int | None = None
+    can_be_coco = False
+    reads_scenes = False
 
     def __init__(
         self,
         model: Categorizer,
-        batch_size: int | None = None,
-        min_score: float | None = None,
-        propagate: bool = False,
+        batch_size: int | None,
+        min_score: float | None,
+        min_confidence: float | None,
     ) -> None:
         self.model, self.batch_size = model, batch_size
-        self.min_score, self.propagate = min_score, propagate
+        self.min_score, self.min_confidence = min_score, min_confidence
         self.fingerprint = model.fingerprint[:HASH_DIGITS]
+        self._prototype_names = model.names
+
+    @abstractmethod
+    def batch_length(self, device_type: str) -> int:
+        """How many images go into one call, while as many again are decoded."""
+
+    @abstractmethod
+    def options(self) -> list[object]:
+        """What else the rows depend on."""
+
+    @abstractmethod
+    def are_complete(self, rows: list[Row]) -> bool:
+        """Whether these rows of an earlier run are all that their file would get."""
+
+    @abstractmethod
+    def results(self, images: Images) -> list[list[Row]]:
+        """For each of one or more images, the columns that its `blank_row` lacks."""
 
     def stamp(self, file: Found) -> str:
-        """The file's `place`, and a hash of all that its row depends on besides the model."""
-        facts = [self.min_score, self.propagate, file.page, *map(_version, (file.path, file.mask))]
-        return f"{place(file.path)}-{_hash(facts)}"
+        """The file's `place`, and a hash of all that its rows depend on besides the model."""
+        facts = [self.min_score, self.min_confidence, *self.options(), file.page]
+        return f"{place(file.path)}-{_hash([*facts, *map(_version, (file.path, file.mask))])}"
 
     def blank_row(self, file: Found) -> Row:
         """The columns that are known before the file is read."""
@@ -63,63 +81,42 @@ class RowMaker:
         return {"path": file.path, "page": file.page, "model": self.fingerprint, "stamp": stamp}
 
     def rows(self, files: Sequence[Found]) -> Generator[list[Row], None, None]:
-        """Yields rows batch by batch, while threads decode the next batch."""
+        """Yields the rows of whole files batch by batch, while threads decode the next batch."""
         with closing(self._decoded(files)) as batches:
-            if not self.propagate:
-                for batch in batches:
-                    pictures = Images([picture for _, picture in batch if picture is not None])
-                    yield self._labelled([row for row, _ in batch], pictures)
-                return
-            # All the pictures might not fit in memory, so this pass only finds the unreadable.
-            rows = [row for batch in batches for row, _ in batch]
-        good = [file for file, row in zip(files, rows, strict=True) if "error" not in row]
-        yield self._labelled(rows, Images([f.source for f in good], [f.mask_source for f in good]))
+            for batch in batches:
+                pictures = Images([picture for _, picture in batch if picture is not None])
+                yield self._completed([row for row, _ in batch], pictures)
 
-    def _batch_length(self) -> int:
-        return batch_length(self.batch_size, self.model.device.type)
+    def _own_batch_length(self) -> int:
+        return self.batch_length(self.model.device.type)
 
-    def _decoded(self, files: Iterable[Found]) -> Generator[list[Decoded], None, None]:
-        waiting: deque[Future[Decoded]] = deque()
-        pool = decoding_pool()
-        try:
-            for file in files:
-                waiting.append(pool.submit(self._read, file))
-                while len(waiting) >= 2 * self._batch_length():
-                    yield _take(waiting, self._batch_length())
-            while waiting:
-                yield _take(waiting, self._batch_length())
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _decoded(self, files: Sequence[Found]) -> Generator[list[Decoded], None, None]:
+        return read_ahead(self._read, files, self._own_batch_length)
 
     def _read(self, file: Found) -> Decoded:
-        row = self.blank_row(file)
-        if file.error:
-            return row | {"error": file.error}, None
-        try:
-            return row, self.model.read(file.source, file.mask_source)
-        except ImageError as error:
-            return row | {"error": str(error).removeprefix(f"{file.path}: ")}, None
+        row, picture = self.blank_row(file), picture_or_cause(self.model, file, self.reads_scenes)
+        return (row | {"error": picture}, None) if isinstance(picture, str) else (row, picture)
 
-    def _labelled(self, rows: list[Row], images: Images) -> list[Row]:
+    def _completed(self, blanks: list[Row], images: Images) -> list[Row]:
         """Completes the rows that have no error, for which `images` has one image each."""
-        records, names = iter(self._records(images) if len(images) else []), self.model.names
-        return [row if "error" in row else _for_table(next(records), names) | row for row in rows]
+        results = iter(self.results(images) if len(images) else [])
+        return [
+            result | blank
+            for blank in blanks
+            for result in ([blank] if "error" in blank else next(results))
+        ]
 
-    def _records(self, images: Images) -> list[Row]:
-        """Categorizes, in smaller and smaller chunks if the device runs out of memory."""
-        categorize: Callable[..., Result] = self.model.propagate if self.propagate else self.model
+    def _called(self, call: Callable[..., Outcome], images: Images) -> Outcome:
+        """Calls the model, with smaller and smaller chunks if the device runs out of memory."""
+        minima = {"min_score": self.min_score, "min_confidence": self.min_confidence}
         while True:
             try:
-                with torch.no_grad():
-                    result = categorize(
-                        images, batch_size=self.batch_size, min_score=self.min_score
-                    )
-                return result.records()
+                return call(images, batch_size=self.batch_size, **minima)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
             # Only here are the tensors freed, which the error's traceback held.
-            self.batch_size = min(self._batch_length(), len(images)) // 2
+            self.batch_size = min(self._own_batch_length(), len(images)) // 2
             if not self.batch_size:
                 raise GpuvisError(
                     f"{self.model.device} has no memory left even for one image; "
@@ -127,13 +124,21 @@ class RowMaker:
                 )
             torch.cuda.empty_cache()
 
+    def _for_table(self, record: Row) -> Row:
+        """A record with short numbers, and its prototype by name if it has a label."""
+        row = {
+            name: round(value, BOX_DECIMALS if name in BOX else DECIMALS) + 0  # not -0.0
+            for name, value in record.items()
+            if isinstance(value, float)
+        }
+        number = None if record["label"] is None else record["prototype"]
+        name = None if number is None else self._prototype_names[number] or str(number)
+        return record | row | {"prototype": name}
 
-def _take(waiting: deque[Future[Decoded]], count: int) -> list[Decoded]:
-    deadline = time.monotonic() + WAIT_SECONDS
-    batch = [waiting.popleft().result()]
-    while waiting and len(batch) < count and (waiting[0].done() or time.monotonic() < deadline):
-        batch.append(waiting.popleft().result())
-    return batch
+
+def starts_image(row: Row) -> bool:
+    """Whether a row is the first of its image."""
+    return int(row.get("object") or 1) == 1
 
 
 def place(path: str) -> str:
@@ -153,11 +158,3 @@ def _version(path: str | None) -> list[object]:
         status = Path(path).stat()
         facts += [status.st_size, status.st_mtime_ns]
     return facts
-
-
-def _for_table(record: Row, prototype_names: list[str]) -> Row:
-    """A record of a `Result` with short numbers, and its prototype by name if it has one."""
-    row = {k: round(v, DECIMALS) if isinstance(v, float) else v for k, v in record.items()}
-    if (number := record["prototype"]) is not None:
-        row["prototype"] = prototype_names[number] or str(number)
-    return row

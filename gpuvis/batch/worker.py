@@ -26,18 +26,18 @@ class Attempts:
 
     def __init__(self) -> None:
         self._begun: Counter[int | Found] = Counter()
-        self._rows: dict[Found, Row] = {}
+        self._rows: dict[Found, list[Row]] = {}
 
     def begin(self, work: int | Found) -> int:
         """How often this task, or this file alone, was begun before."""
         self._begun[work] += 1
         return self._begun[work] - 1
 
-    def keep(self, file: Found, row: Row) -> None:
-        """Notes the row of a file that was done alone."""
-        self._rows[file] = row
+    def keep(self, file: Found, rows: list[Row]) -> None:
+        """Notes the rows of a file that was done alone."""
+        self._rows[file] = rows
 
-    def kept(self) -> dict[Found, Row]:
+    def kept(self) -> dict[Found, list[Row]]:
         """All such rows."""
         return self._rows
 
@@ -79,11 +79,11 @@ class Worker:
             if file in kept:
                 continue
             if ray.get(self.attempts.begin.remote(file)) < TRIES_ALONE:
-                [[kept[file]]] = self.maker.rows([file])
+                [kept[file]] = self.maker.rows([file])
             else:
-                kept[file] = self.maker.blank_row(file) | {"error": KILLED}
+                kept[file] = [self.maker.blank_row(file) | {"error": KILLED}]
             ray.get(self.attempts.keep.remote(file, kept[file]))
-        return [kept[file] for file in files]
+        return [row for file in files for row in kept[file]]
 
 
 def threads_per_worker(node_resources: dict[str, float], device: str) -> int:

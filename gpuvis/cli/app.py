@@ -11,10 +11,14 @@ import typer
 from gpuvis.cli.categorize import categorize
 from gpuvis.cli.console import FAILED, say
 from gpuvis.cli.demo import demo
+from gpuvis.cli.detect import detect
+from gpuvis.cli.edit import relabel, remove
 from gpuvis.cli.evaluate import evaluate
 from gpuvis.cli.explain import explain
 from gpuvis.cli.find import find
 from gpuvis.cli.fit import fit
+from gpuvis.cli.inspect import inspect
+from gpuvis.cli.suggest import suggest
 from gpuvis.errors import GpuvisError
 
 app = typer.Typer(
@@ -23,7 +27,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, fit, categorize, explain, evaluate, find):
+COMMANDS = (
+    demo,
+    suggest,
+    fit,
+    inspect,
+    remove,
+    relabel,
+    categorize,
+    detect,
+    explain,
+    evaluate,
+    find,
+)
+for command in COMMANDS:
     app.command()(command)
 
 

@@ -1,114 +1,87 @@
 """`gpuvis categorize`."""
 
-import os
-import sys
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Option
 
-from gpuvis.cli.console import FAILED, SOME_UNREADABLE, counted, progress, say
+from gpuvis.cli.console import counted, say
+from gpuvis.cli.jobs import check_table_output, conclude, label_counts, named_images, streaming
 from gpuvis.cli.loading import load_categorizer
-from gpuvis.cli.options import BatchSize, Device, Masks, MinScore, ModelFile
-from gpuvis.cli.outputs import model_files
-from gpuvis.errors import GpuvisError
-
-if TYPE_CHECKING:
-    from gpuvis.batch import Summary
+from gpuvis.cli.options import (
+    BatchSize,
+    Device,
+    ImageFiles,
+    Masks,
+    MinConfidence,
+    MinScore,
+    ModelFile,
+    PathList,
+    Ray,
+    Resume,
+)
+from gpuvis.io.label_folders import UNSURE
 
 LABELS_SHOWN = 12
 
 
 def categorize(
     model: ModelFile,
-    images: Annotated[
-        list[Path] | None,
-        Argument(metavar="IMAGES", help="Files, and folders to search.", readable=False),
-    ] = None,
+    images: ImageFiles = None,
     output: Annotated[
         Path | None,
         Option(
             "--output", "-o", metavar="FILE", help="A .csv or .jsonl table. Default: print CSV."
         ),
     ] = None,
-    path_list: Annotated[
-        Path | None,
-        Option("--list", metavar="FILE", help="More images, a path to a line; - reads stdin."),
-    ] = None,
+    path_list: PathList = None,
     masks: Masks = None,
+    min_confidence: MinConfidence = None,
     min_score: MinScore = None,
     into: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Also link each image into DIR/<label>/."),
+        Option(metavar="DIR", help=f"Also link each image into DIR/<label>/ or DIR/{UNSURE}/."),
     ] = None,
-    resume: Annotated[
-        bool, Option("--resume", help="Keep the table's rows for files that have not changed.")
-    ] = False,
+    copy: Annotated[bool, Option("--copy", help="With --into, make copies, not links.")] = False,
+    resume: Resume = False,
     propagate: Annotated[
         bool, Option("--propagate", help="Use the likeness among the images too.")
     ] = False,
-    ray: Annotated[
-        bool, Option("--ray", help="Use all GPUs, or the cluster at RAY_ADDRESS, through Ray.")
-    ] = False,
+    ray: Ray = False,
     batch_size: BatchSize = None,
     device: Device = None,
 ) -> None:
     """Label images, and write a table with a row for each."""
-    if not images and not path_list:
-        raise GpuvisError("name image files or folders after the model, or give --list")
-    from gpuvis.batch import categorize_files
-    from gpuvis.io.atomic import check_not_input
-    from gpuvis.io.path_list import read_path_list
+    from gpuvis.batch.categorizing import categorize_files, sure_from
 
     categorizer = load_categorizer(model, "cpu" if ray else device)
-    listed = 0 if str(path_list) == "-" else path_list
-    check_not_input([output] if output else [], chain([listed], model_files(model, categorizer)))
-    inputs = [*(images or []), *(read_path_list(path_list) if path_list else [])]
-    try:
-        with progress(prints=output is None) as report:
-            summary = categorize_files(
-                categorizer,
-                inputs,
-                output,
-                masks=masks,
-                into=into,
-                resume=resume,
-                propagate=propagate,
-                min_score=min_score,
-                batch_size=batch_size,
-                ray=ray,
-                ray_device=device,
-                progress=report,
-            )
-    except KeyboardInterrupt:
-        resumable = output and not propagate
-        say("interrupted" + ("; the same command with --resume goes on" if resumable else ""))
-        raise
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise Exit(FAILED) from None
-    _report(summary)
-    if output:
-        say(f"Wrote {output}")
-    if summary.unreadable:
-        raise Exit(SOME_UNREADABLE)
-
-
-def _report(summary: "Summary") -> None:
-    counts = [f"{label or '(no label)'} {n:,}" for label, n in summary.labels.items()]
-    shown = ", ".join(counts[:LABELS_SHOWN] + ["..."] * (len(counts) > LABELS_SHOWN))
-    say(f"Categorized {counted(sum(summary.labels.values()), 'image')}: {shown or 'none'}")
-    if summary.resumed:
-        say(f"Kept {counted(summary.resumed, 'row')} of the earlier run")
-    if summary.passed_over:
-        say(f"Passed over {counted(summary.passed_over, 'file')} as not images")
-    if summary.mask_files:
-        say(f"Took {counted(summary.mask_files, 'file')} for masks, not images")
-    if summary.linked_elsewhere:
-        images = counted(summary.linked_elsewhere, "image")
-        say(f"Left the older links of {images} under other labels")
-    if summary.unreadable:
-        say(f"Could not read {counted(summary.unreadable, 'file')}; see the column 'error':")
-        for error in summary.errors:
-            say(f"  {error}")
+    check_table_output(output, path_list, model, categorizer)
+    with streaming(output, resumable=not propagate) as report:
+        summary = categorize_files(
+            categorizer,
+            named_images(images, path_list),
+            output,
+            masks=masks,
+            into=into,
+            copy=copy,
+            resume=resume,
+            propagate=propagate,
+            min_score=min_score,
+            min_confidence=min_confidence,
+            batch_size=batch_size,
+            ray=ray,
+            ray_device=device,
+            progress=report,
+        )
+    counts = ", ".join(label_counts(summary, LABELS_SHOWN))
+    say(f"Categorized {counted(summary.images, 'image')}: {counts or 'none'}")
+    if summary.unsure:
+        review = f"review them in {into / UNSURE}" if into else "--into sets them aside for review"
+        below = f"a confidence below {sure_from(categorizer, min_confidence):g}"
+        say(f"Unsure of {counted(summary.unsure, 'image')}, with {below}; {review}")
+    if summary.several:
+        some = counted(summary.several, "image")
+        say(f"Saw several objects in {some}, and labelled the best; `gpuvis detect` finds them all")
+    if summary.sorted_by_user:
+        say(f"Left {counted(summary.sorted_by_user, 'image')} where you had put them")
+    conclude(summary, output, into)

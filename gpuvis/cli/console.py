@@ -1,13 +1,14 @@
 """What commands tell the user: messages and progress on standard error, and the exit status."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 
 SOME_UNREADABLE = 1  # exit status: the work is done, but some files have an error in their row
 FAILED = 2
+SHOWN = 10  # items of a list
 LOG_SECONDS = 30  # between lines of progress where there is no terminal to draw a bar on
 
 
@@ -25,6 +26,19 @@ def counted(count: int, noun: str) -> str:
     """A number with its noun: 1 image, 2 images, 3 categories."""
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def cut_short(items: Sequence[str], most: int = SHOWN) -> list[str]:
+    """The first items, and how many more there are."""
+    return [*items[:most], *[f"and {len(items) - most:,} more"] * (len(items) > most)]
+
+
+def say_list(heading: str, items: Sequence[str]) -> None:
+    """Prints the first items under a heading, or nothing if there are none."""
+    if items:
+        say(heading)
+    for item in cut_short(items):
+        say(f"  {item}")
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gpuvis.cli.console import say
+from gpuvis.cli.console import counted, say
 from gpuvis.cli.loading import load_categorizer
 from gpuvis.cli.options import Device, Masks, ModelFile
-from gpuvis.cli.outputs import check_not_a_picture, model_files
+from gpuvis.cli.outputs import check_figure_output, model_files
 from gpuvis.errors import GpuvisError
 
 
@@ -21,18 +21,30 @@ def explain(
     label: Annotated[
         str | None, Option(metavar="NAME", help="Compare with this category instead of the best.")
     ] = None,
+    number: Annotated[
+        int | None,
+        Option(
+            "--object", min=1, metavar="N", help="One object, by its number in `gpuvis detect`."
+        ),
+    ] = None,
     masks: Masks = None,
     device: Device = None,
 ) -> None:
     """Draw which parts of an image matched its prototype."""
-    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise GpuvisError(f"{output}: name a figure that ends in .png, .pdf or .svg")
-    from gpuvis.io.atomic import check_not_input, check_writable
+    from gpuvis.core import Images
     from gpuvis.io.find import find_masks
 
-    check_writable(output)
     categorizer, mask = load_categorizer(model, device), find_masks([image], masks)[0]
-    check_not_input([output], [image, mask, *model_files(model, categorizer)])
-    check_not_a_picture(output)
-    categorizer.explain(image, mask, label).save(output)
+    check_figure_output(output, [image, mask, *model_files(model, categorizer)])
+    if number is None:
+        why = categorizer.explain(image, mask, label)
+    else:
+        found = categorizer.detect(Images([image], [mask]))[0]
+        if number > len(found):
+            has = counted(len(found), "object")
+            raise GpuvisError(
+                f"{image}: shows {has}, so none is number {number}; see `gpuvis detect`"
+            )
+        why = categorizer.explain(image, mask, label, box=tuple(found.box[number - 1].tolist()))
+    why.save(output)
     say(f"Wrote {output}")

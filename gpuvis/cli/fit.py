@@ -5,23 +5,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gpuvis.cli.console import counted, say
+from gpuvis.cli.console import counted, cut_short, say, say_list
 from gpuvis.cli.loading import chosen_device, load_categorizer
-from gpuvis.cli.options import Device, Masks, MinScore
+from gpuvis.cli.options import Device, Masks, MinConfidence, MinScore
+from gpuvis.cli.outputs import check_model_output
+from gpuvis.cli.prototypes import lookalikes, save_model, unmasked, warn_of_spellings
 from gpuvis.errors import GpuvisError
+from gpuvis.io.label_folders import NOT_LABELS
 
 if TYPE_CHECKING:
-    from gpuvis.categorize import Categorizer
+    from gpuvis.core import Images
 
-SHOWN = 10  # lines of each list
 DEFAULT_MODEL = Path("model.safetensors")
-MAX_WORKING_SIDE = 4096  # pixels; one image then takes over half a gigabyte
 
 
 def fit(
     prototypes: Annotated[
         Path,
-        Argument(metavar="PROTOTYPES", help="A folder of <label>/<image> or of <label>.png files."),
+        Argument(
+            metavar="PROTOTYPES",
+            help="A folder of <label>/<image> or of <label>.png files, or a COCO .json file.",
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -33,6 +37,10 @@ def fit(
         ),
     ] = None,
     masks: Masks = None,
+    images_folder: Annotated[
+        Path | None,
+        Option("--images", metavar="DIR", help="A COCO file's pictures, if they are not near it."),
+    ] = None,
     add_to: Annotated[
         Path | None,
         Option(metavar="MODEL", help="Add to this model, and keep its settings."),
@@ -46,10 +54,22 @@ def fit(
     size_counts: Annotated[
         bool, Option("--size-counts", help="A larger or smaller object is another object.")
     ] = False,
+    min_confidence: MinConfidence = None,
     min_score: MinScore = None,
+    embedding: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Also compare by a pretrained network: a folder, or a name to download from the "
+            "Hugging Face hub. Needs the extra gpuvis[embedding].",
+        ),
+    ] = None,
     working_side: Annotated[
         int | None,
-        Option(metavar="PIXELS", help="Reduce images to this, not 256: for small objects."),
+        Option(
+            metavar="PIXELS",
+            help="Find masks at this size, not at 256. It is slower, and small objects need none.",
+        ),
     ] = None,
     paper: Annotated[
         bool, Option("--paper", help="The paper's method as written, without verification.")
@@ -58,68 +78,83 @@ def fit(
 ) -> None:
     """Make a model from one or more example images for each label."""
     counting = {"mirror": mirror_counts, "rotation": rotation_counts, "size": size_counts}
+    given = {"min_score": min_score, "min_confidence": min_confidence, "embedding": embedding}
     settings: dict[str, Any] = {change: False for change, counts in counting.items() if counts}
-    if min_score is not None:
-        settings["min_score"] = min_score
+    settings |= {name: value for name, value in given.items() if value is not None}
     if add_to and (paper or settings or working_side is not None):
         raise GpuvisError("--add-to keeps that model's settings; drop the others, or fit anew")
-    if working_side is not None and not 0 < working_side <= MAX_WORKING_SIDE:
-        raise GpuvisError(
-            f"--working-side is {working_side}; use a number of pixels up to {MAX_WORKING_SIDE}"
-        )
+    if embedding is not None and not embedding.strip():
+        raise GpuvisError("--embedding is empty; name a network, such as facebook/dinov2-small")
     output = output or add_to or DEFAULT_MODEL
     from gpuvis.categorize import Categorizer, Framing
-    from gpuvis.core import Images
-    from gpuvis.io.atomic import check_not_input, check_writable
-    from gpuvis.io.find import Search, files_taken_for_masks
-    from gpuvis.io.image_file import is_image
+    from gpuvis.io.atomic import check_not_input
 
-    check_writable(output)
-    if is_image(output):  # as after `-o prototypes/*`
-        raise GpuvisError(f"{output}: is an image; write the model to another file")
-    if not prototypes.is_dir():
-        raise GpuvisError(f"{prototypes}: is no folder; give one of <label>/<image> files")
-    images = Images(prototypes, masks)
-    check_not_input([output], [*images.paths, *(m for m in images.masks if isinstance(m, Path))])
+    check_model_output(output)
+    if working_side is not None:
+        settings["framing"] = Framing(working_side=working_side)
     if add_to:
         model = load_categorizer(add_to, device)
-        before = len(model.labels)
-        model.add(images)
+    else:
+        model = (Categorizer.paper if paper else Categorizer)(**settings).to(chosen_device(device))
+    if prototypes.is_dir():
+        images, labels, notes = _from_folder(prototypes, masks, images_folder)
+    else:
+        images, labels, notes = _from_boxes(prototypes, masks, images_folder)
+    mask_files = (mask for mask in images.masks if isinstance(mask, Path))
+    check_not_input([output], [prototypes, *images.names, *mask_files])
+    before = len(model.labels)
+    (model.add if add_to else model.fit)(images, labels)
+    if add_to:
         added = len(model.labels) - before
         known = f"; the model had the other {len(images) - added:,}" * (added < len(images))
         say(f"Added {counted(added, 'prototype')}{known}")
-    else:
-        if working_side is not None:
-            settings["framing"] = Framing(working_side=working_side)
-        build = Categorizer.paper if paper else Categorizer
-        model = build(**settings)
-        model.to(chosen_device(device)).fit(images)
-    model.save(output)
-    say(
-        f"Wrote {output}: {counted(len(model.labels), 'prototype')} of "
-        f"{counted(len(model.categories), 'category')}"
-    )
-    if passed_over := Search([prototypes], masks).passed_over:  # a label may have gone missing
-        say(f"Passed over {counted(passed_over, 'file')} as not images")
-    if taken := files_taken_for_masks(prototypes):
-        names = [*map(str, taken[:SHOWN]), *["..."] * (len(taken) > SHOWN)]
-        say(f"Took {counted(len(taken), 'file')} for masks, not prototypes: {', '.join(names)}")
-    _report_unmasked(model)
-    _report_lookalikes(model)
+    save_model(model, output)
+    for note in notes:
+        say(note)
+    warn_of_spellings(model)
+    say_list(*unmasked(model))
+    say_list(*lookalikes(model, model.lookalikes()))
 
 
-def _report_unmasked(model: "Categorizer") -> None:
-    names = [name for name, masked in zip(model.names, model.masked, strict=True) if not masked]
-    if names:
-        say(f"No mask for {counted(len(names), 'prototype')}, whose background will match too:")
-    for name in names[:SHOWN]:
-        say(f"  {name}")
+def _from_folder(
+    folder: Path, masks: Path | None, images_folder: Path | None
+) -> tuple["Images", list[str], list[str]]:
+    """The prototypes, their labels, and lines on the other files: a label may have gone missing."""
+    from gpuvis.core import Images
+    from gpuvis.io.find import Search, files_taken_for_masks
+
+    if images_folder:
+        raise GpuvisError("--images is for a COCO file; a folder of prototypes needs none")
+    images, notes = Images(folder, masks), []
+    labels = images.labelled()
+    rows = [row for row, label in enumerate(labels) if label not in NOT_LABELS]
+    if waiting := ", ".join(str(folder / name) for name in NOT_LABELS if name in labels):
+        if not rows:
+            raise GpuvisError(
+                f"{waiting}: has no labels; move its images into {folder / '<label>'}"
+            )
+        notes.append(f"Left out {counted(len(labels) - len(rows), 'image')} in {waiting}")
+    if passed_over := Search([folder], masks).passed_over:
+        notes.append(f"Passed over {counted(passed_over, 'file')} as not images")
+    if taken := files_taken_for_masks(folder):
+        names = ", ".join(cut_short([*map(str, taken)]))
+        notes.append(f"Took {counted(len(taken), 'file')} for masks, not prototypes: {names}")
+    named = Images([images.sources[row] for row in rows], [images.masks[row] for row in rows])
+    return named, [labels[row] for row in rows], notes
 
 
-def _report_lookalikes(model: "Categorizer") -> None:
-    pairs = model.lookalikes()
-    if pairs:
-        say(f"{counted(len(pairs), 'pair')} of prototypes can hardly be told apart:")
-    for pair in pairs[:SHOWN]:
-        first, second = (f"{model.labels[i]} ({model.names[i]})" for i in (pair.first, pair.second))
-        say(f"  {first} and {second}: score {pair.score:.2f}")
+def _from_boxes(
+    file: Path, masks: Path | None, images_folder: Path | None
+) -> tuple["Images", list[str], list[str]]:
+    from gpuvis.core import Images
+    from gpuvis.datasets.coco import coco_prototypes
+
+    if file.suffix.lower() != ".json":
+        raise GpuvisError(f"{file}: is no folder of <label>/<image> files, nor a COCO .json file")
+    if masks:
+        raise GpuvisError("a COCO file holds its own masks; drop --masks")
+    pictures, labels = coco_prototypes(file, images_folder)
+    rows = [row for row, label in enumerate(labels) if label not in NOT_LABELS]
+    notes = [f"Left out {counted(len(labels) - len(rows), 'object')} without a label"]
+    named = Images([pictures[row] for row in rows])
+    return named, [labels[row] for row in rows], notes * (len(rows) < len(labels))

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share. Each option's default is None."""
+"""Arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,4 +25,24 @@ BatchSize = Annotated[
 MinScore = Annotated[
     float | None,
     Option("--min-score", min=0, max=1, metavar="X", help="Give no label below this score."),
+]
+MinConfidence = Annotated[
+    float | None,
+    Option(
+        "--min-confidence", min=0, max=1, metavar="P", help="Give no label below this confidence."
+    ),
+]
+ImageFiles = Annotated[
+    list[Path] | None,
+    Argument(metavar="IMAGES", help="Files, and folders to search.", readable=False),
+]
+PathList = Annotated[
+    Path | None,
+    Option("--list", metavar="FILE", help="More images, a path to a line; - reads stdin."),
+]
+Resume = Annotated[
+    bool, Option("--resume", help="Keep the table's rows for files that have not changed.")
+]
+Ray = Annotated[
+    bool, Option("--ray", help="Use all GPUs, or the cluster at RAY_ADDRESS, through Ray.")
 ]

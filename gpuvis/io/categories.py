@@ -8,7 +8,9 @@ from torch import Tensor
 
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.io.decode import read_picture
-from gpuvis.io.find import files_taken_for_masks, holds_links, is_junk_folder
+from gpuvis.io.find import files_taken_for_masks, is_junk_folder
+from gpuvis.io.label_folders import NOT_LABELS
+from gpuvis.io.ledger import has_ledger
 from gpuvis.io.mask_files import image_beside
 from gpuvis.io.pixels import as_float
 
@@ -33,7 +35,8 @@ def check_categories(folder: Path, images: Iterable[str], masks: Iterable[object
             )
     used = labelled | set(_entries(folder, [*in_use, *taken]))
     for entry in sorted(set(folder.iterdir()) - used):
-        if entry.is_dir() and not is_junk_folder(entry.name) and not holds_links(entry):
+        is_ours = entry.name in NOT_LABELS or has_ledger(entry)
+        if entry.is_dir() and not is_junk_folder(entry.name) and not is_ours:
             warnings.warn(f"{entry}: has no image of its own, so it is no category", stacklevel=1)
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.io.image_file import is_image
+from gpuvis.io.ledger import LEDGER, Ledger, has_ledger
 from gpuvis.io.mask_files import AFFIX, IMAGE_SUFFIXES, MaskFolder, image_beside, mask_beside
 from gpuvis.io.tiff import Page, pages_in
 
 JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-LINKS_MARKER = ".gpuvis-links"  # a file in a folder that images were sorted into
 SINGLE_PAGE_SUFFIXES = IMAGE_SUFFIXES - {".tif", ".tiff"}
 
 
@@ -43,7 +43,7 @@ class Search:
     Args:
         inputs: folders are searched for the endings of images; a file counts also by its content.
         masks: a folder with a mask for every image.
-        into: a folder that the images will be sorted into. Its links are not images.
+        into: a folder that the images will be sorted into. Its links and copies are not images.
 
     Attributes:
         found: the images, and each page of a TIFF that has several. A subfolder that cannot be
@@ -102,16 +102,32 @@ class _Listing:
         return _is_folder(folder) and folder.resolve() == self._masks
 
     def distinct_images(self) -> list[Path]:
-        """The images, less sorted links that were named beside the files that they lead to."""
+        """The images, less what gpuvis made of them and was named beside them."""
         images = list(self._images.values())
-        labels = {given for given, real in self._real_folders.items() if holds_links(real.parent)}
-        links = {image for image in images if image.parent in labels and image.is_symlink()}
-        if not links:
+        made = self._made_from(images)
+        if not made:
             return images
         first: dict[str, Path] = {}
-        for image in sorted(images, key=links.__contains__):
+        for image in sorted(images, key=made.__contains__):
             first.setdefault(os.path.realpath(image), image)
-        return [i for i in images if i not in links or first[os.path.realpath(i)] == i]
+        return [i for i in images if i not in made or first.get(made[i], i) == i]
+
+    def _made_from(self, images: list[Path]) -> dict[Path, str]:
+        """The real path of the original, for each image that gpuvis linked, copied or drew."""
+        homes = {
+            given: home
+            for given, real in self._real_folders.items()
+            for home in (real.parent, real)
+            if has_ledger(home)
+        }
+        ledgers, made = {home: Ledger(home) for home in set(homes.values())}, {}
+        for image in (image for image in images if image.parent in homes):
+            real = self._real_folders[image.parent] / image.name
+            if image.is_symlink():
+                made[image] = os.path.realpath(image)
+            elif source := ledgers[homes[image.parent]].source_of(real):
+                made[image] = source
+        return made
 
     def add(self, given: Path) -> None:
         if _is_folder(given):
@@ -152,7 +168,7 @@ class _Listing:
         """The files below `root`, sorted. A folder is listed once, under its own name if it can."""
         files = []
         seen = set(root.resolve().parents)  # a link upwards would lead to everything around
-        waiting, link_folders = deque([root]), set()
+        waiting, ledgers = deque([root]), {}
         while waiting:
             folder = waiting.popleft()
             real = folder.resolve()
@@ -161,13 +177,16 @@ class _Listing:
             seen.add(real)
             entries = self._entries(folder)
             beside_images = any(entry.name == "images" for entry in entries)
-            marked = any(entry.name == LINKS_MARKER for entry in entries)
+            marked = any(entry.name == LEDGER for entry in entries)
             if real == self._into or (marked and folder != root):
-                link_folders.add(folder)
-            has_sorted_links = folder.parent in link_folders
+                ledgers[folder] = Ledger(folder)
+            has_sorted_links = folder.parent in ledgers
+            ledger = ledgers.get(folder) or ledgers.get(folder.parent)
             for entry in entries:
                 path = folder / entry.name
-                if entry.name == LINKS_MARKER or (has_sorted_links and entry.is_symlink()):
+                if entry.name == LEDGER or (has_sorted_links and entry.is_symlink()):
+                    continue
+                if ledger and ledger.source_of(path):
                     continue
                 if not _is_folder(entry):
                     files.append(path)
@@ -194,11 +213,6 @@ class _Listing:
 def is_junk_folder(name: str) -> bool:
     """Whether a folder of this name belongs to a system or a program, and is not searched."""
     return name.startswith(".") or name in JUNK_FOLDERS
-
-
-def holds_links(folder: Path) -> bool:
-    """Whether images were sorted into this folder."""
-    return os.path.lexists(folder / LINKS_MARKER)
 
 
 def _is_folder(entry: os.DirEntry[str] | Path) -> bool:

@@ -48,20 +48,28 @@ class TableFormat:
                 print(json.dumps(ordered, ensure_ascii=False), file=text)
         return text.getvalue().encode(errors="backslashreplace")  # file names may not be UTF-8
 
-    def read(self, path: Path) -> Iterator[Row]:
+    def read(self, path: Path, least_columns: int | None = None) -> Iterator[Row]:
         """The rows of a table that was written, less a last one that was cut short.
 
-        Numbers come back as text from CSV.
+        Numbers come back as text from CSV. With `least_columns`, the table may be an earlier
+        release's, which has only so many of the first columns, or more.
         """
+        least = least_columns or len(self.columns)
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             lines = (line for line in file if line.endswith(("\n", "\r")))
             try:
+                start = self.columns[0] if self.is_csv else f'{{"{self.columns[0]}"'
+                if not start.startswith(
+                    file.read(len(start)).lstrip('"')
+                ):  # even if it has no whole row
+                    raise ValueError("other columns")
+                file.seek(0)
                 for row in csv.DictReader(lines) if self.is_csv else map(json.loads, lines):
-                    if list(row) != self.columns:
+                    if list(row) != self.columns[: max(len(row), least)]:
                         raise ValueError("other columns")
                     if not self.is_csv:
                         yield row
-                    elif row[self.columns[-1]] is not None:
+                    elif None not in row.values():
                         yield {name: _from_text(cell) for name, cell in row.items()}
             except (ValueError, TypeError, csv.Error) as error:
                 raise GpuvisError(

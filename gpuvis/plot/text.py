@@ -8,6 +8,14 @@ from matplotlib import rcParams
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 
 REGULAR = (300, 400, 500)  # weights; a family's other faces may have other characters
+LONGEST = 36  # characters
+
+
+def shortened(text: str, length: int = LONGEST) -> str:
+    """The text on one line, with its middle left out if it is longer than this."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    end = (length - 1) // 2
+    return text if len(text) <= length else f"{text[: length - 1 - end]}…{text[-end:]}"
 
 
 def as_text(*texts: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gpuvis.batch import categorize_files
+from gpuvis.batch import categorize_files, detect_files
 from gpuvis.batch import cluster as clusters
 from gpuvis.batch.cluster import start_private_ray
 from gpuvis.batch.worker import threads_per_worker
@@ -28,12 +28,12 @@ def cluster():
 
 def test_two_workers_give_the_same_rows_though_one_is_killed(model, images, cluster):
     class Mortal(Categorizer):
-        def read(self, image, mask=None):
+        def read(self, image, mask=None, *, scene=False):
             Path(f"worker-{os.getpid()}").touch()
             if "fish/006" in image and not Path("killed").exists():
                 Path("killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return Categorizer.read(self, image, mask)
+            return Categorizer.read(self, image, mask, scene=scene)
 
     shutil.copy("images/cup/000.png", os.fsdecode(b"images/caf\xe9.png"))
     mortal = copy.deepcopy(model)
@@ -49,12 +49,31 @@ def test_two_workers_give_the_same_rows_though_one_is_killed(model, images, clus
     assert addresses and all(address.is_loopback for address in addresses)
 
 
+def test_detection_gives_the_same_rows_and_crops_after_a_death(model, scenes, cluster):
+    class Mortal(Categorizer):
+        def read(self, image, mask=None, *, scene=False):
+            if "three" in image and not Path("killed").exists():
+                Path("killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return Categorizer.read(self, image, mask, scene=scene)
+
+    mortal = copy.deepcopy(model)
+    mortal.__class__ = Mortal
+    count = sum(detect_files(model, scenes, "alone.csv", crops="crops").labels.values())
+    shutil.rmtree("crops")
+    detect_files(mortal, scenes, "ray.csv", crops="crops", ray=True)
+    pd.testing.assert_frame_equal(
+        pd.read_csv("ray.csv"), pd.read_csv("alone.csv"), atol=0.11, rtol=0.01
+    )
+    assert Path("killed").exists() and len(list(Path("crops").glob("*/*.png"))) == count
+
+
 def test_a_file_that_kills_every_worker_gets_an_error_row(model, images, cluster, monkeypatch):
     class Mortal(Categorizer):
-        def read(self, image, mask=None):
+        def read(self, image, mask=None, *, scene=False):
             if "fish/006" in image:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return Categorizer.read(self, image, mask)
+            return Categorizer.read(self, image, mask, scene=scene)
 
     monkeypatch.setattr(clusters, "TASKS_PER_WORKER", 1)
     mortal = copy.deepcopy(model)
@@ -69,7 +88,7 @@ def test_a_file_that_kills_every_worker_gets_an_error_row(model, images, cluster
 
 def test_a_workers_error_is_reported_whole(model, images, cluster):
     class Faulty(Categorizer):
-        def read(self, image, mask=None):
+        def read(self, image, mask=None, *, scene=False):
             raise RuntimeError("CUDA error: illegal address\nCompile with TORCH_USE_CUDA_DSA")
 
     class Absent(Categorizer):

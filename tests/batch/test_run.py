@@ -1,6 +1,4 @@
 import copy
-import csv
-import json
 import os
 import resource
 import shutil
@@ -12,30 +10,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from batch.tables import interrupt_after, labels, read
 from PIL import Image
 
-from gpuvis.batch import categorize_files, rows
-from gpuvis.batch.links import LabelFolders
+from gpuvis.batch import categorize_files, decoding
 from gpuvis.categorize import Categorizer, network
 from gpuvis.datasets import demo_pictures
 from gpuvis.errors import GpuvisError, NotFittedError
-
-
-def read(path):
-    with Path(path).open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file) if ".csv" in str(path) else map(json.loads, file))
-
-
-def labels(path):
-    return sorted((row["path"], row["label"] or None) for row in read(path))
-
-
-def interrupt_after(count):
-    def progress(done, total):
-        if done >= count:
-            raise KeyboardInterrupt
-
-    return progress
+from gpuvis.io.tables import write_table
 
 
 def test_rows_agree_with_the_model(model, images):
@@ -46,6 +28,13 @@ def test_rows_agree_with_the_model(model, images):
     result = model([row["path"] for row in good])
     assert [row["label"] or None for row in good] == result.labels
     assert [float(row["score"]) for row in good] == pytest.approx(result.score.tolist(), abs=1e-3)
+    names = ("confidence", "x0", "y0", "x1", "y1", "angle", "mirrored", "several")
+    assert tuple(table[0])[9:] == ("page", *names)
+    for row, record in zip(good, result.records(), strict=True):
+        assert [float(row[n]) for n in names[:6]] == pytest.approx(
+            [record[n] for n in names[:6]], abs=0.06
+        )
+        assert [row[n] for n in names[6:]] == [str(record[n]) for n in names[6:]]
     assert summary.errors == ("images/fish/empty.png: the file is empty; copy it again",)
     assert (sum(summary.labels.values()), summary.unreadable, summary.passed_over) == (12, 1, 1)
     assert not Path("out.csv.partial").exists()
@@ -53,7 +42,7 @@ def test_rows_agree_with_the_model(model, images):
 
 def test_rows_are_written_as_they_come_and_few_pictures_wait(model, images, monkeypatch):
     decoded, seen, read_one = [], [], model.read
-    monkeypatch.setattr(model, "read", lambda *args: decoded.append(args) or read_one(*args))
+    monkeypatch.setattr(model, "read", lambda *args, scene: decoded.append(args) or read_one(*args))
 
     def progress(done, total):
         assert len(read("out.csv.partial")) == done
@@ -66,10 +55,10 @@ def test_rows_are_written_as_they_come_and_few_pictures_wait(model, images, monk
 
 def test_slow_files_do_not_hold_rows_back(model, images, monkeypatch):
     seen, read_one = [], model.read
-    monkeypatch.setattr(rows, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(decoding, "WAIT_SECONDS", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
 
-    def read_after_the_first_row(path, mask):
+    def read_after_the_first_row(path, mask, scene):
         for _ in range(3000 if path != "images/cup/000.png" else 0):
             if len(seen) > 1:
                 break
@@ -98,7 +87,7 @@ def test_resuming_after_an_interruption_and_a_torn_row(model, images, table):
 
 def test_resuming_after_a_full_disk(model, images):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (700, limits[1]))
     try:
         with pytest.raises(GpuvisError, match=r"make room.*--resume"):
             categorize_files(model, images, "out.csv")
@@ -222,29 +211,13 @@ def test_nothing_to_do_leaves_no_file(model, images):
 def test_into_links_every_image_once(model, images):
     shutil.copytree("images/cup", "images/same-names")
     for resume in (False, False, True):
-        categorize_files(model, images, "out.csv", into="images/sorted", resume=resume)
+        categorize_files(
+            model, images, "out.csv", into="images/sorted", resume=resume, min_confidence=0
+        )
         links = Path("images/sorted").glob("*/*")
         linked = sorted((os.path.relpath(link.readlink()), link.parent.name) for link in links)
         assert linked == [pair for pair in labels("out.csv") if "empty" not in pair[0]]
     assert len(linked) == 16
-
-
-def test_links_overwrite_nothing_and_stay_inside(tmp_path):
-    image, into = tmp_path / "a.png", tmp_path / "into"
-    image.write_text("image")
-    (into / "cup").mkdir(parents=True)
-    (into / "cup/a.png").write_text("mine")
-    for label in ("cup", "../up", None, "_no label"):
-        folders = LabelFolders(into)
-        folders.add(str(image), label)
-    assert folders.elsewhere == 1
-    assert {str(path.relative_to(into)): path.read_text() for path in into.glob("*/*")} == {
-        "cup/a.png": "mine",
-        "cup/a-2.png": "image",
-        "%2E.%2Fup/a.png": "image",
-        "_no label/a.png": "image",
-        "%5Fno label/a.png": "image",
-    }
 
 
 @pytest.mark.parametrize("other", ["feb", "images"])
@@ -286,5 +259,22 @@ def test_each_page_of_a_tiff_gets_a_row(model, images, propagate):
         )
         rows = [(row["path"], row["page"], row["label"]) for row in read("out.csv")]
         assert rows == [("scan.tif", str(n), label) for n, label in enumerate(model.categories, 1)]
-    assert (summary.resumed, summary.linked_elsewhere) == (0 if propagate else 3, 0)
+    assert (summary.resumed, summary.sorted_by_user) == (0 if propagate else 3, 0)
     assert len(list(Path("sorted").glob("*/*"))) == 3
+
+
+@pytest.mark.parametrize("table", ["out.csv", "out.jsonl"])
+def test_resuming_a_table_with_the_first_columns_only_loses_nothing(model, images, table):
+    categorize_files(model, images, table)
+    whole = read(table)
+    write_table(table, whole, list(whole[0])[:10])
+    before = Path(table).read_bytes()
+    with pytest.raises(GpuvisError, match="would lose its row"):
+        categorize_files(model, "images/cup", table, resume=True)
+    assert Path(table).read_bytes() == before
+    assert categorize_files(model, images, table, resume=True).resumed == 0
+    assert read(table) == whole
+    write_table(table, [row | {"model": "earlier"} for row in whole], list(whole[0])[:9])
+    with pytest.raises(GpuvisError, match="another release"):
+        categorize_files(model, images, table, resume=True)
+    assert len(read(table)) == 13

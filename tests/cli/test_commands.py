@@ -13,34 +13,11 @@ import torch
 from PIL import Image
 
 import gpuvis as gv
-from gpuvis.cli import console, main
+from gpuvis.cli import console
 from gpuvis.core import device as devices
 from gpuvis.datasets import demo_pictures, save_pictures
 
 CATEGORIES = ("cup", "fish", "key")
-
-
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("commands")
-    save_pictures(folder / "known", *demo_pictures(categories=CATEGORIES))
-    save_pictures(folder / "asked", *demo_pictures(seed=1, categories=CATEGORIES))
-    gv.Categorizer().fit(folder / "known").save(folder / "m")
-    return folder
-
-
-@pytest.fixture
-def run(prepared, tmp_path, monkeypatch, capsys):
-    """Runs a command beside `known/`, `asked/` and a model `m`; gives status, output and errors."""
-    shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():
@@ -79,9 +56,13 @@ def test_unreadable_files_give_status_1_and_a_summary(run):
 
 
 def test_fit_settings_reach_the_model(run):
-    assert run("fit known -o m --mirror-counts --size-counts --min-score 0.4")[0] == 0
+    assert (
+        run("fit known -o m --mirror-counts --size-counts --min-score 0.4 --min-confidence 0.7")[0]
+        == 0
+    )
     model = gv.load("m")
-    assert (model.mirror, model.rotation, model.size, model.min_score) == (False, True, False, 0.4)
+    assert (model.mirror, model.rotation, model.size, model.min_score) == (False, None, False, 0.4)
+    assert model.min_confidence == 0.7
     assert run("fit known -o m --paper")[0] == 0
     assert repr(gv.load("m")) == repr(gv.Categorizer.paper().fit("known"))
 
@@ -183,7 +164,7 @@ def test_names_that_are_not_utf8(run):
         ("fit blank --masks small -o old.csv", "the mask is 5 x 5"),
         ("fit known -o old.csv --device cuda:99", "no CUDA device"),
         ("fit known -o old.csv --device gpu", "unknown device"),
-        ("fit known -o old.csv --paper --size-counts", "size cannot count"),
+        ("fit known -o old.csv --paper --size-counts", "cannot count"),
         ("fit known -o old.csv --add-to m --paper", "--add-to"),
         ("fit known -o empty", "is a folder"),
         ("fit known -o known/cup/000.png", "is an image"),
@@ -195,7 +176,7 @@ def test_names_that_are_not_utf8(run):
         ("categorize old.csv asked -o old.csv", "not a gpuvis model"),
         ("categorize unfitted asked -o old.csv", "no fitted Categorizer"),
         ("categorize m asked -o unfitted", "ends in .csv or .jsonl"),
-        ("categorize m asked -o old.csv --into old.csv", "cannot hold links"),
+        ("categorize m asked -o old.csv --into old.csv", "cannot be used as a folder"),
         ("categorize m asked -o old.csv --propagate --resume", "--propagate"),
         ("explain m old.csv -o why.png", "not an image"),
         ("explain m asked/cup/000.png -o old.csv", "old.csv"),
@@ -207,9 +188,36 @@ def test_names_that_are_not_utf8(run):
         ("categorize m --list old.csv -o ./old.csv", "is an input"),
         ("categorize m asked -o link.csv", "is an input"),
         ("find a.png.found.png a.png -o .", "is an input"),
+        ("fit known -o old.csv --images asked", "--images is for a COCO file"),
+        ("fit known -o old.csv --add-to m --embedding net", "--add-to"),
+        ("fit known -o old.csv --embedding empty", "embedding"),
+        ("fit gone.json -o old.csv", "gone.json"),
+        ("categorize m asked -o old.csv --copy", "--into"),
+        ("detect m -o old.csv", "name image files"),
+        ("detect m asked -o a.txt", "for COCO, .json"),
+        ("detect m asked -o link.csv", "is an input"),
+        ("detect m asked -o old.csv --resume", "not a table as gpuvis wrote it"),
+        ("detect m asked -o old.csv --draw asked", "an input of this command"),
+        ("detect m asked -o old.csv --draw x --crops x", "two folders"),
+        ("detect m asked -o old.csv --draw old.csv/x", "cannot be used as a folder"),
+        ("explain m blank/wall.png --object 1", "shows 0 objects"),
+        ("inspect m -o known/key/002.png", "name another output"),
+        ("inspect m -o m", "ends in .png"),
+        ("inspect m --label dog", "dog"),
+        ("inspect m -o m.png --page 2", "no page 2"),
+        ("remove m", "name a label"),
+        ("remove m cup dog", "dog"),
+        ("remove m 1", "use -n 1"),
+        ("remove m -n 3", "'3'"),
+        ("remove m cup fish key", "every prototype"),
+        ("remove m cup -o known/cup/000.png", "is an image"),
+        ("relabel m cup --to=", "empty"),
+        ("suggest", "name image files"),
+        ("suggest asked -o asked", "holds the images"),
+        ("suggest asked -o old.csv", "not a folder"),
         ("fit known -o old.csv --device mps", "does not run on 'mps'"),
-        ("fit known -o old.csv --working-side 100000", "up to 4096"),
-        ("fit known -o old.csv --working-side -5", "up to 4096"),
+        ("fit known -o old.csv --working-side 100000", "4096"),
+        ("fit known -o old.csv --working-side -5", "4096"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, line, cause):
