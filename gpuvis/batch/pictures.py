@@ -49,7 +49,11 @@ def encoded_drawing(picture: Picture, found: Objects) -> str:
 
     content = io.BytesIO()
     plot_scene(found, picture).savefig(
-        content, format="jpg", pil_kwargs={"quality": DRAWING_QUALITY}
+        content,
+        format="jpg",
+        bbox_inches="tight",
+        pad_inches=0,
+        pil_kwargs={"quality": DRAWING_QUALITY},
     )
     return b64encode(content.getvalue()).decode()
 

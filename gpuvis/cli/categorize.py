@@ -13,13 +13,13 @@ from gpuvis.cli.options import (
     Device,
     ImageFiles,
     Masks,
-    MinConfidence,
     MinScore,
     ModelFile,
     PathList,
     Ray,
     Resume,
 )
+from gpuvis.cli.switches import MinConfidence
 from gpuvis.io.label_folders import UNSURE
 
 LABELS_SHOWN = 12

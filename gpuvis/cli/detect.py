@@ -11,13 +11,13 @@ from gpuvis.cli.loading import load_categorizer
 from gpuvis.cli.options import (
     Device,
     ImageFiles,
-    MinConfidence,
     MinScore,
     ModelFile,
     PathList,
     Ray,
     Resume,
 )
+from gpuvis.cli.switches import MinConfidence
 
 LABELS_SHOWN = 100  # lines
 

@@ -1,15 +1,25 @@
 """`gpuvis fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from gpuvis.cli.console import counted, cut_short, say, say_list
 from gpuvis.cli.loading import chosen_device, load_categorizer
-from gpuvis.cli.options import Device, Masks, MinConfidence, MinScore
+from gpuvis.cli.options import Device, Masks, MinScore
 from gpuvis.cli.outputs import check_model_output
 from gpuvis.cli.prototypes import lookalikes, save_model, unmasked, warn_of_spellings
+from gpuvis.cli.switches import (
+    EmbeddingName,
+    MinConfidence,
+    MirrorCounts,
+    Paper,
+    RotationCounts,
+    SizeCounts,
+    Switches,
+    WorkingSide,
+)
 from gpuvis.errors import GpuvisError
 from gpuvis.io.label_folders import NOT_LABELS
 
@@ -45,57 +55,30 @@ def fit(
         Path | None,
         Option(metavar="MODEL", help="Add to this model, and keep its settings."),
     ] = None,
-    mirror_counts: Annotated[
-        bool, Option("--mirror-counts", help="A mirror image is another object.")
-    ] = False,
-    rotation_counts: Annotated[
-        bool, Option("--rotation-counts", help="A turned object is another object.")
-    ] = False,
-    size_counts: Annotated[
-        bool, Option("--size-counts", help="A larger or smaller object is another object.")
-    ] = False,
+    mirror_counts: MirrorCounts = False,
+    rotation_counts: RotationCounts = False,
+    size_counts: SizeCounts = False,
     min_confidence: MinConfidence = None,
     min_score: MinScore = None,
-    embedding: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="Also compare by a pretrained network: a folder, or a name to download from the "
-            "Hugging Face hub. Needs the extra gpuvis[embedding].",
-        ),
-    ] = None,
-    working_side: Annotated[
-        int | None,
-        Option(
-            metavar="PIXELS",
-            help="Find masks at this size, not at 256. It is slower, and small objects need none.",
-        ),
-    ] = None,
-    paper: Annotated[
-        bool, Option("--paper", help="The paper's method as written, without verification.")
-    ] = False,
+    embedding: EmbeddingName = None,
+    working_side: WorkingSide = None,
+    paper: Paper = False,
     device: Device = None,
 ) -> None:
     """Make a model from one or more example images for each label."""
-    counting = {"mirror": mirror_counts, "rotation": rotation_counts, "size": size_counts}
-    given = {"min_score": min_score, "min_confidence": min_confidence, "embedding": embedding}
-    settings: dict[str, Any] = {change: False for change, counts in counting.items() if counts}
-    settings |= {name: value for name, value in given.items() if value is not None}
-    if add_to and (paper or settings or working_side is not None):
+    switches = Switches(mirror_counts, rotation_counts, size_counts, embedding, working_side, paper)
+    if add_to and (switches, min_score, min_confidence) != (Switches(), None, None):
         raise GpuvisError("--add-to keeps that model's settings; drop the others, or fit anew")
-    if embedding is not None and not embedding.strip():
-        raise GpuvisError("--embedding is empty; name a network, such as facebook/dinov2-small")
     output = output or add_to or DEFAULT_MODEL
-    from gpuvis.categorize import Categorizer, Framing
+    from gpuvis.categorize import Categorizer
     from gpuvis.io.atomic import check_not_input
 
     check_model_output(output)
-    if working_side is not None:
-        settings["framing"] = Framing(working_side=working_side)
     if add_to:
         model = load_categorizer(add_to, device)
     else:
-        model = (Categorizer.paper if paper else Categorizer)(**settings).to(chosen_device(device))
+        minima = {"min_score": min_score or 0.0, "min_confidence": min_confidence or 0.0}
+        model = Categorizer(**switches.model().settings() | minima).to(chosen_device(device))
     if prototypes.is_dir():
         images, labels, notes = _from_folder(prototypes, masks, images_folder)
     else:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gpuvis.categorize import Categorizer
 
 CHANGES = {"rotation": "a turn", "mirror": "a mirror image", "size": "another size"}
-MEANINGS = {None: "counts as `fit` has weighed it", True: "does not count", False: "counts"}
+MEANINGS = {None: "counts by its weight", True: "does not count", False: "counts in full"}
 
 
 def inspect(

@@ -26,12 +26,6 @@ MinScore = Annotated[
     float | None,
     Option("--min-score", min=0, max=1, metavar="X", help="Give no label below this score."),
 ]
-MinConfidence = Annotated[
-    float | None,
-    Option(
-        "--min-confidence", min=0, max=1, metavar="P", help="Give no label below this confidence."
-    ),
-]
 ImageFiles = Annotated[
     list[Path] | None,
     Argument(metavar="IMAGES", help="Files, and folders to search.", readable=False),

@@ -45,7 +45,7 @@ def plot_detections(tables: Iterable[Detections], images: ImagesLike) -> Figure:
 
 
 def plot_scene(found: Detections, picture: Picture) -> Figure:
-    """As `plot_detections` for one picture, which fills the figure."""
+    """As `plot_detections` for one picture, which fills the figure. A legend lies outside it."""
     size = np.array(picture.box[2:])
     pixels = (size * min(max(size.max(), LEAST_SIDE), MAX_SIDE) / size.max()).clip(min=DPI)
     figure = NotebookFigure(figsize=tuple(pixels / DPI), dpi=DPI)
@@ -113,6 +113,7 @@ def _draw_caption(axes: Axes, text: str, box: list[float], colour: str, size: in
 def _draw_legend(axes: Axes, names: list[str], colours: list[str]) -> None:
     counts = Counter(zip(names, colours, strict=True)).most_common(2 * len(COLOURS))
     patches = [Patch(color=colour) for (_, colour), _ in counts]
-    legend = axes.legend(patches, [f"{n} {name}" for (name, _), n in counts], loc=1, fontsize=7)
+    texts = [f"{count} {name}" for (name, _), count in counts]
+    legend = axes.legend(patches, texts, loc="upper left", bbox_to_anchor=(1, 1), fontsize=7)
     for text in legend.get_texts():
         text.set(**as_text(text.get_text()))
