@@ -1,7 +1,7 @@
 """`gpuvis fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -77,7 +77,10 @@ def fit(
     if add_to:
         model = load_categorizer(add_to, device)
     else:
-        minima = {"min_score": min_score or 0.0, "min_confidence": min_confidence or 0.0}
+        minima: dict[str, Any] = {
+            "min_score": min_score or 0.0,
+            "min_confidence": min_confidence or 0.0,
+        }
         model = Categorizer(**switches.model().settings() | minima).to(chosen_device(device))
     if prototypes.is_dir():
         images, labels, notes = _from_folder(prototypes, masks, images_folder)
