@@ -17,11 +17,17 @@ ROWS = [
     {"features"},
     {"hierarchy"},
     {"categorize"},
-    {"loading", "plot", "datasets", "evaluation", "batch"},
+    {"loading", "plot", "datasets", "evaluation", "batch", "sklearn"},
     {"cli", "__main__", "__init__"},
 ]
 ROW = {package: number for number, row in enumerate(ROWS) for package in row}
 PEERS = {"cv2", "sklearn", "skimage", "faiss", "timm", "transformers", "pywt", "scipy", "kornia"}
+# The file that may import a peer, and whether only inside a function.
+EXTRAS = {
+    "cv2": ("features/keypoints.py", True),
+    "transformers": ("categorize/compare/embedding.py", True),
+    "sklearn": ("sklearn.py", False),
+}
 
 
 def imports(node, called=False):
@@ -37,13 +43,14 @@ def imports(node, called=False):
 
 @pytest.mark.parametrize("package", sorted(ROW))
 def test_import_order(package):
-    files = [*ROOT.glob(f"{package}.py"), *ROOT.glob(f"{package}/*.py")]
+    files = [*ROOT.glob(f"{package}.py"), *ROOT.glob(f"{package}/**/*.py")]
     assert files
     for file in files:
         for module, called in imports(ast.parse(file.read_text(encoding="utf-8"))):
             top, other = [*module.split("."), ""][:2]
-            converts_to_opencv = called and (top, file.name) == ("cv2", "keypoints.py")
-            assert top not in PEERS or converts_to_opencv, file
+            name = file.relative_to(ROOT).as_posix()
+            allowed = EXTRAS.get(top) in ((name, called), (name, False))
+            assert top not in PEERS or allowed, f"{file} imports {module}"
             if top == "gpuvis" and other and not (other == "plot" and called):
                 assert ROW[other] <= ROW[package], f"{file} imports {module}"
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,16 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from gpuvis.core.device import chunk_size, upload
-from gpuvis.errors import GpuvisError
+from gpuvis.core.sources import DatasetImages, as_column, is_missing, label_texts
+from gpuvis.errors import GpuvisError, ImageError
 from gpuvis.io.categories import check_categories
 from gpuvis.io.decode import ImageLike, Picture, detached, read_picture
 from gpuvis.io.find import find_images, find_masks, label_of
 from gpuvis.io.pixels import as_float, checked_pixels, premultiplied, shrunk
 from gpuvis.io.threads import decoding_pool
 
-ImagesLike: TypeAlias = "ImageLike | Iterable[ImageLike] | Images"
+ImagesLike: TypeAlias = "ImageLike | Iterable[ImageLike] | Dataset[Any] | Images"
 MasksLike: TypeAlias = str | PathLike[str] | Iterable[ImageLike | None] | None
 
 LUMA = (0.299, 0.587, 0.114)
@@ -80,7 +82,8 @@ class Images:
     """One image, a sequence of any sizes, a (B, C, H, W) tensor or a folder. Decoded on demand.
 
     Args:
-        images: any of these forms, or another `Images`.
+        images: any of these forms, a torch `Dataset` or `DataLoader`, a column of paths, or
+            another `Images`.
         masks: a folder of masks named like the image files, or one mask (or None) per image.
             Without it, a file's mask is its alpha or its `maps/<name>-map.png`.
     """
@@ -94,11 +97,14 @@ class Images:
         self.folder = None
         if isinstance(images, Mapping):
             raise GpuvisError("images are a dict; pass a list of them, and labels as another list")
+        images = as_column(images)
         if isinstance(images, Images):
             self.sources, self.folder = images.sources, images.folder
             masks = images.masks if masks is None else masks
         elif isinstance(images, str | PathLike) and Path(images).is_dir():
             self.sources, self.folder = find_images(images, mask_folder), Path(images)
+        elif isinstance(images, Dataset | DataLoader):
+            self.sources = DatasetImages(images)
         elif isinstance(images, Tensor) and images.ndim == 4:
             self.sources = images
         elif isinstance(images, np.ndarray) and images.ndim == 4:
@@ -107,11 +113,13 @@ class Images:
             self.sources = [images]
         else:
             self.sources = _taken(images)
+            if empty := [at for at, source in enumerate(self.sources) if _is_empty_cell(source)]:
+                raise ImageError(f"image {empty[0]} is an empty cell; drop the rows without a path")
         if masks is None or isinstance(masks, str | PathLike):
             paths = self.paths
             files = iter(find_masks([Path(path) for path in paths if path], mask_folder))
             masks = [next(files) if path else None for path in paths]
-        self.masks = _taken(masks)
+        self.masks = [None if is_missing(mask) else mask for mask in _taken(as_column(masks))]
         if len(self.masks) != len(self):
             raise GpuvisError(f"{len(self.masks)} masks for {len(self)} images; give one for each")
 
@@ -126,6 +134,8 @@ class Images:
         """The path of each image that is still a file, and "" for the others."""
         if isinstance(self.sources, Tensor):
             return [""] * len(self)
+        if isinstance(self.sources, DatasetImages):
+            return self.sources.paths
         return [fspath(s) if isinstance(s, str | PathLike) else "" for s in self.sources]
 
     @property
@@ -133,34 +143,39 @@ class Images:
         """The file that each image came from, or ""."""
         if isinstance(self.sources, Tensor):
             return self.paths
+        if isinstance(self.sources, DatasetImages):
+            return self.sources.names
         pairs = zip(self.sources, self.paths, strict=True)
         return [source.name if isinstance(source, Picture) else path for source, path in pairs]
 
     def labelled(self, labels: Iterable[object] | None = None) -> list[str]:
-        """One label for each prototype, as text. By default a file's subfolder, or its name."""
+        """One label for each prototype, as text.
+
+        By default a data set's own, or else a file's subfolder or its name.
+        """
         if not len(self):
             where = f" in {self.folder}" if self.folder else ""
             raise GpuvisError(f"no prototypes{where}; give one image or more for each label")
+        labels = self.own_labels() if labels is None else labels
         if labels is None:
             if not all(self.paths):
                 raise GpuvisError("the prototypes have no labels; pass a list with one for each")
             if self.folder:
                 check_categories(self.folder, self.paths, self.masks)
             return [label_of(file, self.folder or file.parent) for file in map(Path, self.paths)]
-        if hasattr(labels, "tolist"):  # the text of a tensor's element is not its number
-            labels = labels.tolist()
-        given = list(labels) if isinstance(labels, Iterable) else [labels]
-        if isinstance(labels, str):
-            given = [labels]
-        if len(given) != len(self):
-            raise GpuvisError(f"{len(given)} labels for {len(self)} prototypes; give one for each")
-        if any(label is None or label == "" for label in given):
-            raise GpuvisError("a prototype's label is empty, which means 'none of these'; name it")
-        return [str(label) for label in given]
+        return label_texts(labels, len(self), "prototype")
+
+    def own_labels(self) -> list[Any] | None:
+        """The labels that came with a torch data set, if any did."""
+        labels = self.sources.labels() if isinstance(self.sources, DatasetImages) else []
+        return labels if any(label is not None for label in labels) else None
 
     def read(self, index: int, max_side: int | None = None, crop: bool = False) -> Picture:
         """Decodes one image; see `read_picture`."""
-        return read_picture(self.sources[index], self.masks[index], max_side, crop)
+        picture = read_picture(self.sources[index], self.masks[index], max_side, crop)
+        if isinstance(self.sources, DatasetImages) and not picture.name:
+            return replace(picture, name=self.sources.names[index])
+        return picture
 
     def batches(
         self,
@@ -217,7 +232,9 @@ class Images:
 
     def decoded(self, max_side: int | None, crop: bool) -> Iterator[Picture]:
         """Yields the pictures in order. Threads decode about `WINDOW_PIXELS` at a time."""
-        if len(self) == 1 or not any(self.paths):
+        # A data set's own code may not be safe in threads.
+        threaded = all if isinstance(self.sources, DatasetImages) else any
+        if len(self) <= 1 or not threaded(self.paths):
             yield from (self.read(index, max_side, crop) for index in range(len(self)))
             return
         threads = torch.get_num_threads()
@@ -236,6 +253,10 @@ def _taken(items: Iterable[Any]) -> list[Any]:
     if isinstance(items, list | tuple | Tensor | np.ndarray):
         return list(items)
     return [detached(item) for item in items]
+
+
+def _is_empty_cell(source: object) -> bool:
+    return source is not None and is_missing(source)
 
 
 def _stacked(pictures: dict[int, Picture], device: torch.device) -> ImageBatch:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuvis.core.images import Images, ImagesLike, MasksLike
+from gpuvis.core.sources import label_texts
 from gpuvis.errors import GpuvisError
 from gpuvis.io.categories import check_categories
 from gpuvis.io.decode import ImageLike
@@ -48,6 +49,7 @@ def labelled_samples(
     images = Images(data, masks)
     if not len(images):
         raise GpuvisError(f"{images.folder or 'the data'}: has no images")
+    labels = images.own_labels() if labels is None else labels
     if labels is not None:
         return _with_labels(images, labels)
     if images.folder is None:
@@ -66,10 +68,8 @@ def select_views(samples: Sequence[Sample], views: Sequence[str]) -> list[Sample
 
 
 def _with_labels(images: Images, labels: Sequence[str]) -> list[Sample]:
-    if isinstance(labels, str) or len(labels) != len(images):
-        raise GpuvisError(f"{len(images)} images need a list of {len(images)} labels")
+    texts = label_texts(labels, len(images), "image")
     names = [name or f"image {index}" for index, name in enumerate(images.names)]
-    texts = [str(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
     rows = zip(images.sources, images.masks, texts, names, strict=True)
     return [Sample(source, mask, label, name, name) for source, mask, label, name in rows]
 

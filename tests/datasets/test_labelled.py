@@ -48,5 +48,5 @@ def test_data_that_cannot_be_labelled_is_refused(tmp_path):
         labelled_samples(folder_of(tmp_path, "train/cup/a.png", "test/cup/b.png"))
     with pytest.raises(GpuvisError, match="no labels"):
         labelled_samples([np.zeros((4, 4))])
-    with pytest.raises(GpuvisError, match="1 labels"):
+    with pytest.raises(GpuvisError, match="2 labels for 1 image"):
         labelled_samples([np.zeros((4, 4))], ["a", "b"])
