@@ -18,6 +18,7 @@ def test_there_are_four_notebooks_without_outputs():
     assert len(NOTEBOOKS) == 4
     for path in NOTEBOOKS:
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
+    assert len(nbformat.read(NOTEBOOKS[0], 4).cells) < 20
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -28,7 +29,10 @@ def test_a_notebook_runs_as_it_is_and_on_the_readers_folder(path, tmp_path):
     on_the_folder = copy.deepcopy(as_it_is)
     assert as_it_is[0].source.startswith("FOLDER = None")
     on_the_folder[0].source = "%reset -f\nFOLDER = 'mine'"
-    notebook.cells = as_it_is + on_the_folder  # one kernel for both, since it is slow to start
+    unlabelled = copy.deepcopy(as_it_is) if path == NOTEBOOKS[0] else []
+    for cell in unlabelled[:1]:
+        cell.source = "%reset -f\nFOLDER = 'mine/car'"
+    notebook.cells = as_it_is + on_the_folder + unlabelled  # one kernel, since it is slow to start
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert figures(as_it_is) == figures(on_the_folder) >= 4
     assert [file.name for file in tmp_path.iterdir()] == ["mine"]

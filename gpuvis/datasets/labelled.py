@@ -25,6 +25,7 @@ class Sample:
         object: names what the image shows. Several images of one object share it.
         name: the path within the data's folder, or the position among images from memory.
         view: ETH-80's name of the camera position, or "".
+        example: it lies beside the categories' folders, and so is always a prototype.
     """
 
     source: ImageLike = field(repr=False)
@@ -33,6 +34,7 @@ class Sample:
     object: str
     name: str
     view: str = ""
+    example: bool = False
 
 
 def labelled_samples(
@@ -42,8 +44,11 @@ def labelled_samples(
 
     - `<label>/<image>`: every image is an object of its own.
     - `<label>/<object>/<image>`: the images in a subfolder show one object.
+    - `<label>.png` beside such folders: that category's example.
     - ETH-80's `<label><number>/<label><number>-<view>.png`.
     """
+    if isinstance(data, str | Path) and Path(data).is_file():
+        raise GpuvisError(f"{data}: is a file; give a folder per label, or see evaluate_detection")
     if isinstance(data, str | Path) and not Path(data).is_dir():
         raise GpuvisError(f"{data}: no such folder")
     images = Images(data, masks)
@@ -91,13 +96,15 @@ def _eth80_layout(images: Images, folder: Path) -> list[Sample]:
 
 def _folder_layout(images: Images, folder: Path) -> list[Sample]:
     check_categories(folder, images.paths, images.masks)
-    samples = []
+    samples, has_folders = [], any(Path(source).parent != folder for source in images.paths)
     for source, mask in zip(images.paths, images.masks, strict=True):
         name = Path(source).relative_to(folder)
         label = label_of(Path(source), folder)
-        samples.append(Sample(Path(source), mask, label, "/".join(name.parts[:2]), name.as_posix()))
-    if {sample.label.lower() for sample in samples} <= SPLIT_NAMES:
+        shown, example = "/".join(name.parts[:2]), has_folders and len(name.parts) == 1
+        samples.append(Sample(Path(source), mask, label, shown, name.as_posix(), example=example))
+    labels = [sample.label for sample in samples if not sample.example]
+    if {label.lower() for label in labels} <= SPLIT_NAMES:
         raise GpuvisError(
-            f"{folder}: holds splits, not a folder per label; try {folder / samples[0].label}"
+            f"{folder}: holds splits, not a folder per label; try {folder / labels[0]}"
         )
     return samples

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuvis.categorize import Categorizer
-from gpuvis.datasets.changes import read_array
 from gpuvis.datasets.labelled import Sample
-from gpuvis.evaluation.reading import Reader, in_chunks
+from gpuvis.evaluation.reading import Reader, in_chunks, thumbnail
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 EXEMPLARS = 5  # per prototype, as in Figure 8
-THUMBNAIL_SIDE = 128  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +81,7 @@ def count_matches(model: Categorizer, queries: Sequence[Sample], reader: Reader)
 
     def exemplar(row: int, column: int) -> Exemplar:
         sample = queries[row]
-        pixels = read_array(reader.read(sample, changed=True).pixels, None, THUMBNAIL_SIDE)
+        pixels = thumbnail(reader.read(sample, changed=True))
         return Exemplar(sample.label, sample.name, int(counts[row, column, -1]), pixels)
 
     # Ties are broken at random, since the queries' order would favour the first categories.
@@ -92,7 +90,7 @@ def count_matches(model: Categorizer, queries: Sequence[Sample], reader: Reader)
     return MatchCounts(
         categories,
         mean,
-        [read_array(model.prototype_picture(i), None, THUMBNAIL_SIDE) for i in firsts],
+        [thumbnail(model.prototype_picture(i)) for i in firsts],
         [
             [exemplar(row, column) for row in rows if counts[row, column, -1]]
             for column, rows in enumerate(best.T)

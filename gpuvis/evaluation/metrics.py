@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -16,13 +16,23 @@ SCORE_DECIMALS = 3  # of a threshold that is meant to be typed
 
 
 @dataclass(frozen=True, slots=True)
+class Prototype:
+    """A prototype's place in its trial's model, and its file."""
+
+    number: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     """What a model said about one query.
 
     Attributes:
         known: whether the model has the query's category. Only these count for accuracy.
-        rival: the best score of a category other than the true one, which is the score that
-            the query gets if its category is left out. NaN if there is no other.
+        rival: the best score of a category other than the true one. NaN if there is no other.
+        best: the label that it gets without a `min_confidence`.
+        categories: how many the model chose from.
+        prototype, true_prototype: the nearest of the `predicted` category and of the true one.
     """
 
     trial: int
@@ -32,6 +42,11 @@ class Decision:
     score: float
     margin: float
     rival: float
+    confidence: float = 0.0
+    best: str | None = None
+    categories: int = 1
+    prototype: Prototype | None = None
+    true_prototype: Prototype | None = None
 
     @property
     def right(self) -> bool:
@@ -45,15 +60,36 @@ class Threshold:
 
     min_score: float
     known_kept: float
-    strangers_rejected: float
+    unknown_rejected: float
 
 
-def decide(trial: int, queries: Sequence[Sample], result: Result) -> list[Decision]:
-    """The decisions in a model's `result` for `queries`."""
-    own = np.array([sample.label for sample in queries], object)[:, None] == result.categories
-    rivals = np.fmax.reduce(np.where(own, np.nan, result.scores.numpy(force=True)), 1)
-    columns = (own.any(1).tolist(), result.labels, result.score.tolist(), result.margin.tolist())
-    return [Decision(trial, *row) for row in zip(queries, *columns, rivals.tolist(), strict=True)]
+def decide(
+    trial: int, queries: Sequence[Sample], result: Result, names: Sequence[str]
+) -> list[Decision]:
+    """The decisions in a model's `result` for `queries`. `names` are its prototypes' files."""
+    truth = np.array([sample.label for sample in queries], object)[:, None]
+    own, values = truth == result.categories, result.numpy()
+    rivals = np.fmax.reduce(np.where(own, np.nan, values["scores"]), 1)
+    nearest = np.where(truth == result.prototype_labels, values["prototype_scores"], -1).argmax(1)
+    prototypes = [Prototype(at, name or f"prototype {at}") for at, name in enumerate(names)]
+    best = replace(result, min_confidence=0).labels
+    return [
+        Decision(
+            trial,
+            sample,
+            known=bool(own[row].any()),
+            predicted=label,
+            score=float(values["score"][row]),
+            margin=float(values["margin"][row]),
+            rival=float(rivals[row]),
+            confidence=float(values["confidence"][row]),
+            best=best[row],
+            categories=len(result.categories),
+            prototype=None if label is None else prototypes[values["prototype"][row]],
+            true_prototype=prototypes[nearest[row]] if own[row].any() else None,
+        )
+        for row, (sample, label) in enumerate(zip(queries, result.labels, strict=True))
+    ]
 
 
 def accuracy(decisions: Sequence[Decision]) -> float:

@@ -3,31 +3,32 @@
 import base64
 import io
 import warnings
-from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
-
-if TYPE_CHECKING:
-    from gpuvis.evaluation.report import Report
 
 FIGURE_DPI = 110
 MOST_LISTED = 200  # skipped images; metrics.json has them all
 
 
-def render(report: "Report") -> str:
-    """The page's text."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+def render(template: str, report: object, metrics: dict[str, Any]) -> str:
+    """The page's text, from one of `templates/`."""
+    environment = Environment(
+        loader=PackageLoader("gpuvis.evaluation"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
     environment.filters |= {"embedded": _embedded, "vector": _vector, "percent": "{:.1%}".format}
-    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
+    page = environment.get_template(template)
     with warnings.catch_warnings():
         # The browser draws labels with its own fonts, which cover more scripts than matplotlib's.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        return template.render(report=report, metrics=report.metrics(), most_listed=MOST_LISTED)
+        return page.render(report=report, metrics=metrics, most_listed=MOST_LISTED)
 
 
 def _vector(figure: Figure) -> str:

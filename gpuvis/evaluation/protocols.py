@@ -57,19 +57,29 @@ def plan(samples: Sequence[Sample], settings: Settings) -> list[Trial]:
 def _known_in_turn(
     categories: list[list[list[Sample]]], settings: Settings, codebook: int
 ) -> Iterator[Trial]:
-    turns = min(settings.trials, max(map(len, categories)))
+    """A category's examples are prototypes in every turn; its other objects take turns."""
+    splits = [_split_examples(objects) for objects in categories]
+    takes_turns = (
+        len(rest) for fixed, rest in splits if len(fixed) < settings.prototypes + codebook
+    )
+    turns = max(1, min(settings.trials, max(takes_turns, default=1)))
     for turn in range(turns):
         trial = Trial()
-        for objects in categories:
-            start = turn * len(objects) // turns
-            for place, images in enumerate(objects[start:] + objects[:start]):
-                if place < settings.prototypes:
+        for fixed, rest in splits:
+            start = turn * len(rest) // turns
+            for place, images in enumerate(fixed + rest[start:] + rest[:start]):
+                if place < (count := max(settings.prototypes, len(fixed))):
                     trial.prototypes.extend(images)
-                elif place < settings.prototypes + codebook:
+                elif place < count + codebook:
                     trial.codebook.extend(images)
                 else:
                     trial.queries.extend(images)
         yield trial
+
+
+def _split_examples(objects: list[list[Sample]]) -> tuple[list[list[Sample]], list[list[Sample]]]:
+    examples = [images for images in objects if images[0].example]
+    return examples, [images for images in objects if not images[0].example]
 
 
 def _left_out_in_turn(categories: list[list[list[Sample]]], most_turns: int) -> Iterator[Trial]:
@@ -79,7 +89,7 @@ def _left_out_in_turn(categories: list[list[list[Sample]]], most_turns: int) -> 
         trial = Trial()
         for objects in categories:
             for place, images in enumerate(objects):
-                left_out = place % turns == turn and len(objects) > 1
+                left_out = place % turns == turn and len(objects) > 1 and not images[0].example
                 (trial.queries if left_out else trial.prototypes).extend(images)
         yield trial
 

@@ -13,13 +13,14 @@ from gpuvis.datasets.changes import in_scene, occluded, on_surface, read_array, 
 from gpuvis.datasets.labelled import Sample
 from gpuvis.errors import GpuvisError
 from gpuvis.evaluation.settings import Settings
-from gpuvis.io.decode import Picture
+from gpuvis.io.decode import ImageLike, Picture
 from gpuvis.io.find import find_images
 from gpuvis.io.threads import decoding_pool
 
 CHUNK_IMAGES = 128  # decoded and categorized at once
 KEPT_BYTES = 2**27  # of decoded pictures that later trials need not decode again
 CHANGE_SIDE = 400  # pixels; larger pictures are reduced before they are changed
+THUMBNAIL_SIDE = 128  # pixels
 
 Value = TypeVar("Value")
 
@@ -94,6 +95,11 @@ class Reader:
         if self.settings.changes:
             return Images(self.queries(samples))
         return Images([sample.source for sample in samples], [sample.mask for sample in samples])
+
+
+def thumbnail(image: ImageLike) -> np.ndarray:
+    """(H, W, 3 or 4) uint8, for a report's page."""
+    return read_array(image.pixels if isinstance(image, Picture) else image, None, THUMBNAIL_SIDE)
 
 
 def in_chunks(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:

@@ -1,40 +1,30 @@
 """`Report`: an evaluation's decisions, the figures drawn from them, and its files."""
 
-import json
-import platform
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from importlib.metadata import version
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuvis.categorize import Explanation
-from gpuvis.evaluation import metrics
+from gpuvis.evaluation import confidence, metrics
+from gpuvis.evaluation.confidence import OperatingPoint
+from gpuvis.evaluation.files import DECISIONS, ERRORS, save_report
 from gpuvis.evaluation.matches import MatchCounts
 from gpuvis.evaluation.metrics import Decision, Threshold
+from gpuvis.evaluation.mistakes import Mistake, errors_by_confidence
+from gpuvis.evaluation.provenance import versions
 from gpuvis.evaluation.screening import Skipped
 from gpuvis.evaluation.settings import Settings
-from gpuvis.io.atomic import replacing
-from gpuvis.io.tables import write_table
+from gpuvis.evaluation.spelling import some_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_DRAWN_CATEGORIES = 40  # a figure with more cannot be read
-MOST_NAMED = 8  # labels in a line of the summary
-PAGE, METRICS, DECISIONS = FILES = ("index.html", "metrics.json", "decisions.csv")
-
-
-@dataclass(frozen=True, eq=False)
-class Mistake:
-    """A wrong decision, and the matches with the prototype that won."""
-
-    decision: Decision
-    explanation: Explanation
+UNEVEN = 0.05  # by which the largest category must exceed chance to be mentioned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,9 +37,10 @@ class Report:
         decisions: one for each query of each trial.
         baseline_labels: what visual words said for each decision; empty if they were not run.
         mistakes: the surest wrong decisions.
-        matches: the paper's Figures 7 and 8; None for a model without a hierarchy.
+        matches: the paper's Figures 7 and 8; None unless `Settings.paper_figures` holds.
         skipped: the images that took no part.
         respelt: the model's label for each that the data spells another way.
+        examples: how many images lay beside the categories' folders, and so were prototypes.
     """
 
     settings: Settings
@@ -63,6 +54,7 @@ class Report:
     skipped: list[Skipped]
     seconds: float
     respelt: dict[str, str] = field(default_factory=dict)
+    examples: int = 0
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -90,6 +82,41 @@ class Report:
     def interval(self) -> tuple[float, float]:
         """The 95% interval of the accuracy, over objects."""
         return metrics.interval(self._known)
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of a random guess among the model's categories."""
+        return float(np.mean([1 / decision.categories for decision in self._known]))
+
+    @property
+    def majority(self) -> float:
+        """The accuracy of always giving the commonest label."""
+        return max(Counter(d.sample.label for d in self._known).values()) / len(self._known)
+
+    @cached_property
+    def curve(self) -> list[OperatingPoint]:
+        """The share of images kept and their accuracy, for each `min_confidence`."""
+        return confidence.confidence_curve(self.decisions)
+
+    @cached_property
+    def operating_points(self) -> list[OperatingPoint]:
+        """The points of `curve` that are worth a choice."""
+        return confidence.operating_points(self.curve, len(self.decisions))
+
+    @property
+    def suggested(self) -> OperatingPoint | None:
+        """The point that keeps most images with 95% right, or else 90% or 80%."""
+        return confidence.suggested(self.operating_points)
+
+    @property
+    def min_confidence(self) -> float | None:
+        """The `suggested` threshold: 0 if none is needed, and None if none is seen to help."""
+        return self.suggested.min_confidence if self.suggested else None
+
+    @property
+    def withheld(self) -> int:
+        """The decisions that the model's own `min_confidence` left without a label."""
+        return sum(decision.predicted != decision.best for decision in self.decisions)
 
     @property
     def baseline_accuracy(self) -> float | None:
@@ -133,6 +160,26 @@ class Report:
             return None
         return np.array([decision.score for decision in self._known]), rivals[~np.isnan(rivals)]
 
+    def yardsticks(self) -> dict[str, float]:
+        """The accuracies that the model's should beat, by how they come about."""
+        shares = {"by chance": self.chance}
+        if self.majority > self.chance + UNEVEN:
+            shares["by always giving the commonest label"] = self.majority
+        if self.baseline_accuracy is not None:
+            shares["with a bag of visual words"] = self.baseline_accuracy
+        return shares
+
+    def advice(self) -> str:
+        """What the `suggested` threshold does, in one line."""
+        if not (point := self.suggested):
+            return "no --min-confidence can be suggested: too few images are sure and right"
+        if not point.min_confidence:
+            return f"no --min-confidence is needed: {point.accuracy:.1%} of all labels are right"
+        return (
+            f"--min-confidence {point.min_confidence} keeps {point.kept:.0%} of the images, and "
+            f"{point.accuracy:.1%} of those are right"
+        )
+
     def summary(self) -> list[str]:
         """The main figures, as a few lines of text."""
         low, high = self.interval
@@ -140,22 +187,31 @@ class Report:
             f"{self.accuracy:.1%} right in {len(self._known)} decisions on {self.data} "
             f"(95% interval over objects: {low:.1%} to {high:.1%})"
         ]
-        if self.baseline_labels:
-            lines.append(f"{self.baseline_accuracy:.1%} right with a bag of visual words")
+        lines.append(", ".join(f"{share:.1%} {how}" for how, share in self.yardsticks().items()))
+        if self.withheld:
+            labelled = [decision.right for decision in self.decisions if decision.predicted]
+            lines.append(
+                f"the model's --min-confidence withheld {self.withheld} labels; "
+                f"{sum(labelled)} of the {len(labelled)} that it gave are right"
+            )
+        lines.append(self.advice())
+        if self.examples:
+            lines.append(
+                f"images beside the folders were their labels' prototypes: {self.examples}"
+            )
         if self._unknown:
-            labels = self.unknown_labels
-            named = [*map(repr, labels[:MOST_NAMED]), *["..."] * (len(labels) > MOST_NAMED)]
             lines.append(
                 f"{len(self._unknown)} more have a label that the model lacks "
-                f"({', '.join(named)}) and do not count for accuracy; "
+                f"({some_of(self.unknown_labels)}) and do not count for accuracy; "
                 f"{sum(decision.right for decision in self._unknown)} rightly got no label"
             )
         unknown = "those images" if self._unknown else "a category left out of the prototypes"
+        bound = "" if self._unknown else "up to "
         for best in self.thresholds[:1]:
             lines.append(f"AUROC {self.auroc:.3f} for {unknown}")
             lines.append(
                 f"--min-score {best.min_score} keeps {best.known_kept:.0%} of known images and "
-                f"rejects {best.strangers_rejected:.0%} of unknown ones"
+                f"rejects {bound}{best.unknown_rejected:.0%} of unknown ones"
             )
         return lines
 
@@ -168,13 +224,19 @@ class Report:
         return {
             "accuracy": self.accuracy,
             "interval": list(self.interval),
+            "chance": self.chance,
+            "majority": self.majority,
+            "suggested_min_confidence": self.min_confidence,
+            "operating_points": [asdict(point) for point in self.operating_points],
+            "withheld": self.withheld,
             "baseline_accuracy": self.baseline_accuracy,
             "left_out_auroc": self.auroc,
             "suggested_min_score": self.min_score,
             "thresholds": [asdict(threshold) for threshold in self.thresholds],
             "decisions": len(self._known),
             "objects": len({decision.sample.object for decision in self._known}),
-            "strangers": len(self._unknown),
+            "unknown_images": len(self._unknown),
+            "strangers": len(self._unknown),  # the older name, which scripts may read
             "unknown_labels": self.unknown_labels,
             "respelt_labels": self.respelt,
             "trial_accuracies": [metrics.accuracy(decisions) for decisions in trials.values()],
@@ -190,27 +252,17 @@ class Report:
             | {"clutter": clutter, "views": [*self.settings.views]},
             "model": self.model,
             "device": self.device,
-            "versions": {"python": platform.python_version()}
-            | {name: version(name) for name in ("gpuvis", "torch", "numpy", "pillow")},
+            "versions": versions(),
             "seconds": round(self.seconds, 1),
         }
 
     def records(self) -> list[dict[str, Any]]:
         """One dict per decision, as `pandas.DataFrame` takes them."""
-        return [
-            {
-                "trial": decision.trial,
-                "image": decision.sample.name,
-                "object": decision.sample.object,
-                "label": decision.sample.label,
-                "predicted": decision.predicted,
-                "score": round(decision.score, 4),
-                "margin": round(decision.margin, 4),
-                "known": decision.known,
-                "right": decision.right,
-            }
-            for decision in self.decisions
-        ]
+        return [_record(decision) for decision in self.decisions]
+
+    def errors(self) -> list[dict[str, Any]]:
+        """The `records` of all wrong decisions, the surest first."""
+        return [_record(decision) for decision in errors_by_confidence(self.decisions)]
 
     def numpy(self) -> dict[str, np.ndarray]:
         """The columns of `records` as arrays."""
@@ -223,13 +275,33 @@ class Report:
 
         return plot_confusion(self.confusion, MOST_DRAWN_CATEGORIES)
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Writes index.html, metrics.json and decisions.csv. Returns the page's path."""
-        from gpuvis.evaluation.page import render
+    def plot_confidence(self) -> "Figure":
+        """Accuracy against the share of images kept, as `min_confidence` rises."""
+        from gpuvis.plot.evaluation import plot_accuracy_kept
 
+        curve = [(point.kept, point.accuracy) for point in self.curve]
+        marks = {p.min_confidence: (p.kept, p.accuracy) for p in self.operating_points}
+        return plot_accuracy_kept(curve, marks, self.min_confidence, self.chance)
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Writes the page, the metrics and the tables. Returns the page's path."""
         rows = self.records()
-        with replacing(Path(folder, PAGE)) as page, replacing(Path(folder, METRICS)) as figures:
-            page.write_text(render(self), "utf-8", "backslashreplace")
-            figures.write_text(json.dumps(self.metrics(), indent=1) + "\n", "utf-8")
-            write_table(Path(folder, DECISIONS), rows, list(rows[0]))
-        return Path(folder, PAGE)
+        tables = {DECISIONS: (rows, [*rows[0]]), ERRORS: (self.errors(), [*rows[0]])}
+        return save_report(self, "report.html", tables, Path(folder))
+
+
+def _record(decision: Decision) -> dict[str, Any]:
+    return {
+        "trial": decision.trial,
+        "image": decision.sample.name,
+        "object": decision.sample.object,
+        "label": decision.sample.label,
+        "predicted": decision.predicted,
+        "score": round(decision.score, 4),
+        "margin": round(decision.margin, 4),
+        "known": decision.known,
+        "right": decision.right,
+        "confidence": round(decision.confidence, 4),
+        "prototype": decision.prototype and decision.prototype.name,
+        "true_prototype": decision.true_prototype and decision.true_prototype.name,
+    }

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
+from os import PathLike
 from typing import Any
-
-import torch
 
 from gpuvis.categorize import Categorizer
 from gpuvis.core.images import ImagesLike, MasksLike
@@ -18,15 +17,16 @@ from gpuvis.errors import GpuvisError
 from gpuvis.evaluation.baseline import NearestHistogram
 from gpuvis.evaluation.matches import MatchCounts, count_matches
 from gpuvis.evaluation.metrics import Decision, decide
+from gpuvis.evaluation.mistakes import Mistake, worst_mistakes
 from gpuvis.evaluation.protocols import Trial, grouped, plan, wanted_views
+from gpuvis.evaluation.provenance import device_name
 from gpuvis.evaluation.reading import Reader, in_chunks
-from gpuvis.evaluation.report import MOST_DRAWN_CATEGORIES, Mistake, Report
+from gpuvis.evaluation.report import MOST_DRAWN_CATEGORIES, Report
 from gpuvis.evaluation.screening import UNUSABLE, Skipped, screen, usable_prototypes
 from gpuvis.evaluation.settings import Settings
-from gpuvis.evaluation.spelling import model_spellings
+from gpuvis.evaluation.spelling import check_shared_labels, model_spellings
 
 DEMO_OBJECTS = 6  # per category, where no data is given
-WORST_MISTAKES = 6  # that the report explains
 COUNTED_QUERIES = 10  # per category, for the paper's figures, which try every prototype
 
 
@@ -44,7 +44,7 @@ def evaluate(
     Args:
         model: a fitted one is tested as it is. An unfitted one, or any under another
             `protocol`, lends its settings to a copy that is fitted in each trial.
-        data: a folder (see `labelled_samples`), an `ETH80`, or images with `labels`.
+        data: a folder (see `labelled_samples`), a torch data set, or images with `labels`.
             Without it, the demo's synthetic pictures.
         labels: one for each image.
         masks: as for `Images`.
@@ -55,6 +55,8 @@ def evaluate(
     chosen = Settings(**{"protocol": "model" if model.fitted else "prototypes", **settings})
     if chosen.protocol == "model":
         model.require_fitted()
+    if chosen.paper_figures and model.hierarchy is None:
+        raise GpuvisError("the paper's figures need a model with a hierarchy; leave them out")
     samples, source = _samples(data, labels, masks)
     samples = wanted_views(samples, chosen)
     respelt = {}
@@ -70,12 +72,17 @@ def evaluate(
         run.hold(number, trial)
     if not run.decisions:
         raise GpuvisError(f"no trial is left, since {run.unusable[0].name} {UNUSABLE}; replace it")
-    matches = None if model.hierarchy is None else run.match_counts(samples, trials[0])
+    figures = chosen.paper_figures
+    if figures is None:
+        figures = model.decision != "verified" or chosen.protocol == "paper"
+    matches = (
+        run.match_counts(samples, trials[0]) if figures and model.hierarchy is not None else None
+    )
     return Report(
         settings=chosen,
         data=source,
         model=describe(model),
-        device=_device_name(model.device),
+        device=device_name(model.device),
         decisions=run.decisions,
         baseline_labels=run.baseline_labels,
         mistakes=run.mistakes,
@@ -83,6 +90,7 @@ def evaluate(
         skipped=skipped + [Skipped(sample.name, UNUSABLE) for sample in run.unusable],
         seconds=time.perf_counter() - started,
         respelt=respelt,
+        examples=sum(sample.example for sample in trials[0].prototypes),
     )
 
 
@@ -102,13 +110,8 @@ def _samples(data: Any, labels: Sequence[str] | None, masks: MasksLike) -> tuple
         return labelled_samples(*demo_pictures(DEMO_OBJECTS)), "synthetic demo pictures"
     if isinstance(next(iter(getattr(data, "samples", ())), None), Sample):
         return list(data.samples), str(data.root)
-    return labelled_samples(data, labels, masks), str(data) if labels is None else "given images"
-
-
-def _device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"{device}, {torch.cuda.get_device_name(device)}"
-    return f"{device}, {torch.get_num_threads()} threads"
+    source = str(data) if isinstance(data, str | PathLike) else "given images"
+    return labelled_samples(data, labels, masks), source
 
 
 class _Run:
@@ -135,11 +138,7 @@ class _Run:
         if self.settings.protocol == "model":
             if not samples:
                 raise GpuvisError("every image shows a prototype of the model; give other objects")
-            if not (found := {sample.label for sample in samples}) & set(self.model.categories):
-                raise GpuvisError(
-                    f"the data has none of the model's labels: it has {min(found)!r} and the "
-                    f"model {self.model.categories[0]!r}; name its folders after the labels"
-                )
+            check_shared_labels({sample.label for sample in samples}, self.model.categories)
         return plan(samples, self.settings)
 
     def hold(self, number: int, trial: Trial) -> None:
@@ -154,14 +153,16 @@ class _Run:
         together = self.settings.propagate
         decisions = []
         if together:
-            decisions = decide(number, queries, model.propagate(reader.collection(queries)))
+            decisions = decide(
+                number, queries, model.propagate(reader.collection(queries)), model.names
+            )
         for chunk in in_chunks(queries):
             pictures = reader.queries(chunk) if baseline or not together else []
-            decisions += [] if together else decide(number, chunk, model(pictures))
+            decisions += [] if together else decide(number, chunk, model(pictures), model.names)
             self.baseline_labels += baseline.decide(baseline.likeness(pictures)) if baseline else []
             self.advance(len(chunk))
         self.decisions += decisions
-        self._keep_worst(decisions)
+        self.mistakes = worst_mistakes(self.mistakes, decisions, model, reader)
 
     def match_counts(self, samples: Sequence[Sample], first: Trial) -> MatchCounts | None:
         """Figures 7 and 8, from one trial with one prototype per category, as in the paper."""
@@ -185,6 +186,10 @@ class _Run:
             usable = usable_prototypes(model, pictures)
             if shown := list(compress(shown, usable)):
                 model.fit(list(compress(pictures, usable)), shown)
+        elif (
+            model.decision == "verified"
+        ):  # counting fits its hierarchy, and the model is the caller's
+            model = copy.deepcopy(model)
         queries = [sample for label in shown for sample in _spread(by_label[label])]
         return count_matches(model, queries, self.reader) if queries else None
 
@@ -216,25 +221,8 @@ class _Run:
 
     def _baseline(self, trial: Trial) -> NearestHistogram:
         model = self.model
-        pictures: list[Any] = self.reader.prototypes(trial.prototypes)
-        pictures = pictures or [model.prototype_picture(i) for i in range(len(model.labels))]
+        pictures = self.reader.prototypes(trial.prototypes) or model.prototypes.pictures()
         return NearestHistogram(pictures, model.labels, model.device)
-
-    def _keep_worst(self, decisions: Sequence[Decision]) -> None:
-        """Keeps the surest wrong labels, one per object, and explains them while the model can."""
-        explained = {mistake.decision: mistake for mistake in self.mistakes}
-        wrong = [*explained, *(d for d in decisions if d.known and not d.right)]
-        worst: dict[str, Decision] = {}
-        for decision in sorted(wrong, key=lambda d: (d.predicted is None, -d.margin)):
-            worst.setdefault(decision.sample.object, decision)
-        self.mistakes = [
-            explained.get(decision) or self._explained(decision)
-            for decision in list(worst.values())[:WORST_MISTAKES]
-        ]
-
-    def _explained(self, decision: Decision) -> Mistake:
-        picture = self.reader.read(decision.sample, changed=True)
-        return Mistake(decision, self.model.explain(picture, label=decision.predicted))
 
 
 def _spread(samples: Sequence[Sample]) -> list[Sample]:

@@ -30,6 +30,8 @@ class Settings:
         change_prototypes: apply those five changes to the prototypes too.
         propagate: categorize each trial's queries together, with `Categorizer.propagate`.
         baseline: also run a bag of visual words on the same trials.
+        paper_figures: count the hierarchy's matches for the paper's Figures 7 and 8. Default: where
+            the hierarchy decides, and in the protocol "paper".
         seed: decides the changes.
     """
 
@@ -46,6 +48,7 @@ class Settings:
     propagate: bool = False
     baseline: bool = True
     seed: int = 0
+    paper_figures: bool | None = None
 
     def __post_init__(self) -> None:
         views = [self.views] if isinstance(self.views, str) else self.views

@@ -1,9 +1,11 @@
 """Matching the data's labels with a model's, where file systems or people spell them otherwise."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from gpuvis.errors import GpuvisError
+
+MOST_NAMED = 8  # labels in one line
 
 
 def model_spellings(labels: Collection[str], categories: Collection[str]) -> dict[str, str]:
@@ -27,6 +29,20 @@ def model_spellings(labels: Collection[str], categories: Collection[str]) -> dic
         if same:
             spellings[label] = same[0]
     return spellings
+
+
+def check_shared_labels(labels: Collection[str], categories: Collection[str]) -> None:
+    """Refuses data about which a model could never be right."""
+    if not set(labels) & set(categories):
+        raise GpuvisError(
+            f"the data has none of the model's labels: it has {min(labels)!r} and the model "
+            f"{min(categories)!r}; name its categories as the model does"
+        )
+
+
+def some_of(labels: Sequence[str]) -> str:
+    """The first few labels, quoted."""
+    return ", ".join([*map(repr, labels[:MOST_NAMED]), *["..."] * (len(labels) > MOST_NAMED)])
 
 
 def _composed(label: str) -> str:

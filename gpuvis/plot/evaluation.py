@@ -1,4 +1,4 @@
-"""Figures of an evaluation: the confusion matrix, and the paper's Figure 7."""
+"""Figures of an evaluation: its curves, its errors, and the paper's Figure 7."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,87 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
 
-from gpuvis.plot.figure import new_figure
+from gpuvis.io.decode import ImageLike
+from gpuvis.plot.figure import new_figure, show_image
+from gpuvis.plot.text import as_text
 
 OWN, RIVAL, OTHERS = "#1f63b5", "#d4590b", "#b9c0c9"
+MISSED, INK = "#c2187a", "#566170"
 PANEL_COLUMNS = 4
 HEADROOM = 1.35  # height of a panel relative to its highest line, to hold the legend
 LABEL_LETTERS = 20  # longer labels are cut, so that they leave room for the figure
+
+
+def plot_accuracy_kept(
+    curve: Sequence[tuple[float, float]],
+    marks: Mapping[float, tuple[float, float]],
+    suggested: float | None,
+    chance: float,
+) -> Figure:
+    """A curve of (share kept, accuracy), with the thresholds of some `marks` on it."""
+    figure, axes = _share_axes("images kept", "right among those")
+    axes.plot(*np.reshape(curve, (-1, 2)).T, color=OWN)
+    axes.axhline(chance, color=INK, linestyle=":", linewidth=1)
+    axes.annotate("chance", (0.01, chance), (0, 3), textcoords="offset points", color=INK, size=9)
+    for threshold, point in marks.items():
+        colour = RIVAL if threshold == suggested else OWN
+        axes.plot(*point, "o", color=colour, clip_on=False)
+        if threshold == suggested:
+            text = f"min-confidence {threshold:g}"
+            align = "right" if point[0] > 0.5 else "left"
+            axes.annotate(text, point, (0, -18), textcoords="offset points", ha=align, color=colour)
+    return figure
+
+
+def plot_precision_recall(
+    curves: Mapping[str, Sequence[np.ndarray]], mark: tuple[float, float]
+) -> Figure:
+    """Two named curves of precision and recall, and the suggested threshold's `mark`."""
+    figure, axes = _share_axes("recall", "precision")
+    for (name, (precision, recall)), style in zip(curves.items(), ("-", ":"), strict=True):
+        axes.plot(recall, precision, style, color=OWN, label=name)
+    axes.plot(mark[1], mark[0], "o", color=RIVAL, label="suggested min-confidence", clip_on=False)
+    axes.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def plot_outcomes(image: ImageLike, rows: Sequence[Mapping[str, Any]]) -> Figure:
+    """A picture with the boxes of a `DetectionReport`'s records. Only errors are captioned."""
+    figure = new_figure(5, 4)
+    axes = figure.subplots()
+    show_image(axes, image)
+    for row in rows:
+        outcome, true, given = (
+            row["outcome"],
+            _short(row["label"] or ""),
+            _short(row["predicted"] or "?"),
+        )
+        colour = {"right": OWN, "ignored": OTHERS, "missed": MISSED}.get(outcome, RIVAL)
+        corner, sides = (row["x0"], row["y0"]), (row["x1"] - row["x0"], row["y1"] - row["y0"])
+        style = "--" if outcome == "missed" else "-"
+        axes.add_artist(Rectangle(corner, *sides, fill=False, color=colour, ls=style, lw=1.5))
+        if outcome not in ("right", "ignored"):
+            text = {"missed": true, "false": given}.get(outcome, f"{true} → {given}")
+            patch = {"facecolor": colour, "linewidth": 0, "pad": 1}
+            caption = axes.text(
+                *corner, text, color="white", size=8, va="top", bbox=patch, **as_text(text)
+            )
+            caption.set_in_layout(False)
+    return figure
+
+
+def _share_axes(across: str, up: str) -> tuple[Figure, Axes]:
+    figure = new_figure(5.6, 3.5)
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up, xlim=(0, 1), ylim=(0, 1.1), yticks=np.linspace(0, 1, 6))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.grid(color="#e8ebef")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
 
 
 def plot_confusion(confusion: Mapping[str, Counter[str | None]], most: int) -> Figure:

@@ -2,6 +2,7 @@ import base64
 import csv
 import json
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -34,7 +35,7 @@ def messy_report(folder, tmp_path_factory):
     shutil.copy(messy / "car" / "000.png", messy / "car" / "again.png")
     Image.new("RGB", (64, 64)).save(messy / "car" / "0-blank.png")
     (messy / "car" / "broken.png").write_bytes(b"no picture")
-    return gv.evaluate(gv.Categorizer(), messy, trials=2)
+    return gv.evaluate(gv.Categorizer(), messy, trials=2, paper_figures=True)
 
 
 def test_decisions_are_those_of_fitting_each_object_in_turn(folder, device):
@@ -53,12 +54,12 @@ def test_decisions_are_those_of_fitting_each_object_in_turn(folder, device):
     assert seen[-1] == (60, 60)
 
 
-def test_a_rival_score_is_the_score_without_that_category(folder):
+def test_a_rival_score_is_the_best_of_the_other_categories(folder):
     report = gv.evaluate(gv.Categorizer(), folder, trials=1, baseline=False)
     cars = [decision for decision in report.decisions if decision.sample.label == "car"]
-    model = gv.Categorizer().fit([folder / "key/004.png", folder / "pear/008.png"], CATEGORIES[1:])
-    scores = model([decision.sample.source for decision in cars]).score.tolist()
-    assert [decision.rival for decision in cars] == pytest.approx(scores, abs=0.02)
+    files = [folder / name for name in ("car/000.png", "key/004.png", "pear/008.png")]
+    scores = gv.Categorizer().fit(files, CATEGORIES)([d.sample.source for d in cars]).scores
+    assert [d.rival for d in cars] == pytest.approx(scores[:, 1:].amax(1).tolist(), abs=1e-3)
     assert report.auroc > 0.9
 
 
@@ -121,7 +122,7 @@ def test_a_fitted_model_is_never_asked_about_its_prototypes(folder, tmp_path):
     report = gv.evaluate(model, folder, turn=True)
     assert [skipped.name for skipped in report.skipped] == ["car/001.png", "key/006.png"]
     metrics = report.metrics()
-    assert (metrics["decisions"], metrics["strangers"], metrics["accuracy"]) == (6, 4, 1)
+    assert (metrics["decisions"], metrics["unknown_images"], metrics["accuracy"]) == (6, 4, 1)
     pears = model(folder / "pear", min_score=report.min_score)
     assert pears.labels == [None] * 4
     with pytest.raises(gv.GpuvisError, match="every image shows a prototype"):
@@ -162,7 +163,7 @@ def test_the_papers_experiment_counts_matches_as_the_model_does(folder):
     ],
 )
 def test_other_protocols(folder, settings, decisions):
-    report = gv.evaluate(gv.Categorizer(), folder, baseline=False, **settings)
+    report = gv.evaluate(gv.Categorizer(), folder, baseline=False, paper_figures=True, **settings)
     assert len(report.records()) == decisions
     assert report.accuracy > 0.8
     assert report.matches.mean.shape == (3, 3, 5)
@@ -174,7 +175,8 @@ def test_a_model_without_a_hierarchy_and_labels_in_any_script_get_a_page(tmp_pat
     pictures, _ = demo_pictures(2, categories=CATEGORIES[:2])
     report = gv.evaluate(gv.Categorizer(hierarchy=None), pictures, ["車", "車", "鍵\x01", "鍵\x01"])
     assert report.metrics()["matches"] is None
-    confusion = Page(report.save(tmp_path).read_text("utf-8")).links[0]
+    links = Page(report.save(tmp_path).read_text("utf-8")).links
+    confusion = [link for link in links if "svg" in link[:20]][-1]
     drawing = ElementTree.fromstring(base64.b64decode(confusion.partition(",")[2]))
     assert {"車", "鍵?"} <= set(drawing.itertext())
 
@@ -220,7 +222,7 @@ def test_labels_in_another_case_or_unicode_form_are_the_models():
     report = gv.evaluate(model, pictures, labels, baseline=False)
     assert report.respelt == {"car": "Car", "cl\xe9": "cle\u0301"}
     assert (report.metrics()["decisions"], report.accuracy, report.unknown_labels) == (5, 1, ["p"])
-    assert "a label that the model lacks ('p')" in report.summary()[1]
+    assert "a label that the model lacks ('p')" in "".join(report.summary())
     model.add(demo_picture("cup", 0), "CAR")
     with pytest.raises(gv.GpuvisError, match="'CAR' or 'Car'"):
         gv.evaluate(model, pictures, labels)
@@ -233,7 +235,7 @@ def test_unknown_images_stand_alone_and_are_right_without_a_label(tmp_path):
     blanks = [np.full((64, 64), grey, np.uint8) for grey in (0, 100, 200)]
     report = gv.evaluate(model, [*pictures, *blanks], [*labels, *["wall"] * 3], baseline=False)
     best = report.thresholds[0]
-    assert (report.auroc, best.known_kept, best.strangers_rejected) == (1, 1, 1)
+    assert (report.auroc, best.known_kept, best.unknown_rejected) == (1, 1, 1)
     assert [row["right"] for row in report.records() if not row["known"]] == [True] * 3
     texts = [text for text in Page(report.save(tmp_path).read_text("utf-8")).texts if text]
     assert texts[texts.index("wall") :][:4] == ["wall", "(unknown)", "3", "100.0%"]
@@ -257,5 +259,95 @@ def test_a_prototype_that_the_model_refuses_does_not_end_the_run(folder):
 def test_a_fitted_model_gets_its_report_though_it_cannot_be_refitted(folder, monkeypatch):
     monkeypatch.setattr(run, "MOST_DRAWN_CATEGORIES", 2)
     model = Choosy().add(*demo_pictures(seed=1, categories=CATEGORIES))
-    report = gv.evaluate(model, folder, baseline=False)
+    report = gv.evaluate(model, folder, baseline=False, paper_figures=True)
     assert (len(report.decisions), report.matches) == (12, None)
+
+
+def test_the_papers_figures_come_only_where_the_hierarchy_decides_or_on_request(folder):
+    model = gv.Categorizer().fit(*demo_pictures(seed=1, categories=CATEGORIES))
+    assert gv.evaluate(model, folder, baseline=False).matches is None
+    assert gv.evaluate(model, folder, baseline=False, paper_figures=True).matches.mean.min() >= 0
+    assert not any(buffer.numel() for buffer in model.hierarchy.codebook.buffers())
+    assert gv.evaluate(gv.Categorizer.paper(), folder, trials=1, baseline=False).matches
+    with pytest.raises(gv.GpuvisError, match="need a model with a hierarchy"):
+        gv.evaluate(gv.Categorizer(hierarchy=None), folder, paper_figures=True)
+
+
+def test_the_page_leads_with_what_decides_and_every_error_is_in_a_table(messy_report, tmp_path):
+    text = messy_report.save(tmp_path).read_text("utf-8")
+    parts = ["by chance", "--min-confidence", "against images kept", "its prototype", "Figure 7"]
+    assert sorted(parts, key=text.index) == parts
+    assert messy_report.chance == pytest.approx(1 / 3)
+    with (tmp_path / "errors.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == sum(not decision.right for decision in messy_report.decisions)
+    assert [float(r["confidence"]) for r in rows] == sorted(float(r["confidence"]) for r in rows)[
+        ::-1
+    ]
+    for row in rows:
+        assert row["true_prototype"].startswith(row["label"] + "/")
+        assert row["prototype"].startswith(row["predicted"] + "/")
+
+
+def test_an_error_is_shown_beside_the_nearest_prototype_of_its_true_category():
+    known, _ = demo_pictures(categories=["key", "car", "pear"], side=128)
+    model = gv.Categorizer().fit(
+        [*known, demo_picture("car", 5)], ["mixed", "mixed", "pear", "car"]
+    )
+    query = demo_picture("pear", 7, side=128), demo_picture("car", 5, upright=True)
+    report = gv.evaluate(model, query, ["pear", "mixed"], baseline=False)
+    (mistake,) = report.mistakes
+    np.testing.assert_array_equal(mistake.true_prototype, known[1])
+    assert report.errors()[0]["prototype"] == "prototype 3"
+
+
+def test_each_point_of_the_curve_is_what_that_min_confidence_does(folder):
+    model = gv.Categorizer(min_confidence=0.99).fit(
+        *demo_pictures(seed=1, categories=CATEGORIES[:2])
+    )
+    report = gv.evaluate(model, folder, baseline=False)
+    truth = np.repeat(CATEGORIES, 4)
+    assert (report.curve[0].kept, report.curve[0].accuracy) == (1, pytest.approx(8 / 12))
+    for point in report.curve[10::40]:
+        labels = np.array(model(folder, min_confidence=point.min_confidence).labels, object)
+        assert point.kept == np.mean(labels.astype(bool))
+        assert point.accuracy == np.mean((labels == truth)[labels.astype(bool)])
+
+
+def test_an_image_beside_the_folders_is_its_categorys_prototype(folder, tmp_path):
+    data = shutil.copytree(folder, tmp_path / "data")
+    for label in ("car", "key"):
+        Image.fromarray(demo_picture(label, 9, upright=True)).save(data / f"{label}.png")
+    report = gv.evaluate(gv.Categorizer(), data, trials=2, baseline=False)
+    used = {row["true_prototype"] for row in report.records()}
+    assert used == {"car.png", "key.png", "pear/008.png", "pear/010.png"}
+    shutil.copy(data / "pear/009.png", data / "pear.png")
+    report = gv.evaluate(gv.Categorizer(), data, baseline=False)
+    assert [skipped.name for skipped in report.skipped] == ["pear/009.png"]
+    assert (report.examples, len(report.decisions)) == (3, 11)
+    assert "beside the folders" in "".join(report.summary())
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png"])
+def test_large_pictures_and_small_objects_are_known_as_prototypes(tmp_path, ending):
+    for number, (label, side) in enumerate([("car", 900), ("key", 160)] * 2):
+        picture = Image.new("RGBA", (1300, 900))
+        picture.paste(Image.fromarray(demo_picture(label, number, side=side)), (300, 0))
+        if ending == "jpg":
+            picture = Image.alpha_composite(
+                Image.new("RGBA", picture.size, "navy"), picture
+            ).convert("RGB")
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        picture.save(tmp_path / "data" / label / f"{number}.{ending}", compress_level=1)
+    names = [f"car/0.{ending}", f"key/1.{ending}"]
+    copies = [shutil.copy(tmp_path / "data" / name, tmp_path) for name in names]
+    model = gv.Categorizer().fit(copies, ["car", "key"])
+    report = gv.evaluate(model, tmp_path / "data", baseline=False)
+    assert [skipped.name for skipped in report.skipped] == names
+
+
+def test_a_prototype_that_is_only_a_part_of_a_file_is_known_by_its_name(folder):
+    picture = gv.Images(folder / "car/000.png").read(0, 64)
+    model = gv.Categorizer().fit([replace(picture, pixels=picture.pixels[:, 8:])], ["car"])
+    report = gv.evaluate(model, folder, baseline=False)
+    assert [skipped.name for skipped in report.skipped] == ["car/000.png"]

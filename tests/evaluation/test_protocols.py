@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -82,3 +83,11 @@ def test_the_side_view_is_the_default_only_with_few_prototypes():
 def test_impossible_plans_are_refused(sizes, chosen, message):
     with pytest.raises(GpuvisError, match=message):
         plan(samples_of(sizes), Settings(**chosen))
+
+
+@given(protocols)
+def test_an_example_is_a_prototype_in_every_trial(chosen):
+    first, *others = samples_of([6, 6])
+    example = replace(first, example=True)
+    for trial in plan([*others, example], Settings(**chosen)):
+        assert example in trial.prototypes
