@@ -100,7 +100,9 @@ def read_coco(
     images: dict[str, AnnotatedImage] = {}
     for number, entry in enumerate(data["categories"], 1):
         with _reading(path, f"category {number}"):
-            labels[_new_id(entry, labels)] = "" if entry["name"] is None else str(entry["name"])
+            labels[_new_id(entry, labels)] = (
+                "" if entry["name"] is None else str(entry["name"]).strip()
+            )
     for number, entry in enumerate(data["images"], 1):
         with _reading(path, f"image {number}"):
             images[_new_id(entry, images)] = _image(entry, folders)

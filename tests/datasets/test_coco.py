@@ -31,6 +31,7 @@ def export(root, file="boxes.json", picture="a.png", image=(), box=(), encoding=
         {},
         {"encoding": "utf-8-sig"},
         {"encoding": "utf-16"},
+        {"categories": [{"id": 7, "name": " écrou "}]},
         {"file": "annotations/instances_default.json", "picture": "images/default/a.png"},
         {"file": "annotations/instances_val2017.json", "picture": "val2017/a.png"},
         {"picture": "images/a.png", "image": {"file_name": "images\\a.png"}},
