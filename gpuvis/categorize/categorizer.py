@@ -347,9 +347,11 @@ class Categorizer(Stage):
     ) -> Result:
         """As a plain call, but images that resemble each other share their evidence."""
         images = Images(images)
-        graph = self._network(images, batch_size)
+        network.check_size(images)
         result = self(images, batch_size, min_score=min_score, min_confidence=min_confidence)
-        return result
+        if len(images) < 2:
+            return result
+        return self._network(images, batch_size).propagated(result, self.propagation)
 
     @torch.no_grad()
     def detect(

@@ -23,8 +23,12 @@ from gpuvis.categorize.selection import least_of_each
 from gpuvis.features.geometry import inverted
 from gpuvis.features.recognition import KnownFeatures
 
-CONVINCING = 0.6  # score that proves an automatic mask right
-CLEAN = 0.1  # doubt below which a mask needs no such proof
+# Distances are in units of the one that scores 0.5.
+CONVINCING = 0.85  # distance that proves a mask right
+GOOD = 0.95  # distance below which no window is sought
+FAIR = 1.12  # likewise, for a picture with a clean mask
+CLEAN = 0.22  # doubt below which a mask is clean
+ROOMY = 0.8  # of a picture's side; around a smaller canvas, the picture is mostly surface
 RECOGNIZED = 1.5  # support by keypoints from which their pose replaces the sliding search
 CLUTTER_PICTURES = 8  # on which an exemplar's correlation by chance is measured
 EMBEDDED_TURNS = 4
@@ -51,27 +55,37 @@ class Flow(nn.Module):
 
     def forward(self, located: Located, gallery: Gallery, prior: Tensor | None = None) -> Evidence:
         """Gathers the evidence on B pictures. `prior` is (B, P); see `Matcher`."""
-        evidence = Evidence.none(located, gallery, prior)
-        if self.embedding is not None:
-            evidence = evidence.with_term(
-                "embedding", self.embedding(located.views, gallery.embedding)
-            )
-        evidence = self.matched(evidence, located.objects, Kind.MASKED)
-        rows = self._unconvinced(evidence).nonzero()[:, 0]
-        if not len(rows):
-            return evidence
+        evidence = self.matched(self.started(located, gallery, prior), located.objects, Kind.MASKED)
+        open_ = located.evidence & (self._least(evidence) > CONVINCING)
+        if len(located.parts):
+            evidence = self._with_parts(evidence, open_)
+            open_ &= ~evidence.several
         if self.keypoints is not None and gallery.has_print:
-            evidence = self._with_keypoints(evidence, rows)
-        rows = rows[~located.views.masked[rows] & (evidence.support[rows] < RECOGNIZED)]
+            evidence = self.with_keypoints(evidence, open_)
+        doubt, fill = located.best_masks()
+        alone = (doubt < CLEAN) & (fill < ROOMY) & gallery.masked.all()
+        open_ &= ~located.views.masked & ~alone & (evidence.support < RECOGNIZED)
+        rows = open_.nonzero()[:, 0]
         if not len(rows):
             return evidence
         wholes = self.locator.wholes(located.views, rows)
         scenes = self.matcher.describer(wholes)
-        if gallery.comparable(Kind.WHOLE).any():
+        if gallery.has_wholes:
             evidence = self.matched(evidence, wholes, Kind.WHOLE, scenes)
-        if self.search is not None:
-            evidence = self.matched(evidence, self._windows(evidence, rows, scenes), Kind.WINDOW)
-        return evidence
+        cluttered = (self._least(evidence) > torch.where(doubt < CLEAN, FAIR, GOOD))[
+            rows
+        ].nonzero()[:, 0]
+        if self.search is None or not len(cluttered):
+            return evidence
+        regions = self._windows(evidence, rows[cluttered], scenes.features[cluttered])
+        return self.matched(evidence, regions, Kind.WINDOW)
+
+    def started(self, located: Located, gallery: Gallery, prior: Tensor | None = None) -> Evidence:
+        """What is known before any region is matched."""
+        evidence = Evidence.none(located, gallery, prior)
+        if self.embedding is None:
+            return evidence
+        return evidence.with_term("embedding", self.embedding(located.views, gallery.embedding))
 
     def without(
         self, *, keypoints: bool = False, search: bool = False, hierarchy: bool = False
@@ -126,20 +140,30 @@ class Flow(nn.Module):
         matches = self.matcher(regions, described, kind, evidence.gallery, prior)
         return evidence.with_matches(regions, described, matches)
 
-    def _unconvinced(self, evidence: Evidence) -> Tensor:
-        """(B,) the pictures on which more work may change the label."""
-        located, gallery = evidence.located, evidence.gallery
-        objects, distances = located.objects, evidence.distances().amin(1)
-        convinced = self.calibration.scores(distances, gallery.weights) >= CONVINCING
-        doubt = torch.ones_like(distances).scatter_reduce_(0, objects.owner, objects.doubt, "amin")
-        if self.keypoints is None or not gallery.has_print:
-            convinced |= (doubt < CLEAN) & gallery.masked.all()
-        return located.evidence & ~convinced
+    def _least(self, evidence: Evidence) -> Tensor:
+        """(B,) each picture's least distance so far, in units of the one that scores 0.5."""
+        return evidence.distances().amin(1) / self.calibration.scale(evidence.gallery.weights)
 
-    def _with_keypoints(self, evidence: Evidence, rows: Tensor) -> Evidence:
-        """Adds the keypoints' term for (N,) pictures, and a window where they have found a pose."""
+    def _with_parts(self, evidence: Evidence, open_: Tensor) -> Evidence:
+        """Takes the pieces of (B,) pictures' masks for objects, where two match better than all."""
+        parts = evidence.located.parts
+        tried = self.matched(evidence, parts.take(open_[parts.owner]), Kind.MASKED)
+        if tried is evidence:
+            return evidence
+        regions, described, matches = tried.rounds[-1]
+        distance = (matches.distances + tried.picture_distances()[regions.owner]).amin(1)
+        better = distance < evidence.distances().amin(1)[regions.owner]
+        several = (
+            torch.zeros_like(evidence.support).index_add_(0, regions.owner, better.float()) > 1
+        )
+        rows = several[regions.owner].nonzero()[:, 0]
+        evidence = replace(evidence, several=several)
+        return evidence.with_matches(regions.take(rows), described.take(rows), matches.take(rows))
+
+    def with_keypoints(self, evidence: Evidence, open_: Tensor) -> Evidence:
+        """Adds the keypoints' term for (B,) chosen pictures, and a window where they find a pose."""
         assert self.keypoints is not None
-        views, gallery = evidence.located.views, evidence.gallery
+        views, gallery, rows = evidence.located.views, evidence.gallery, open_.nonzero()[:, 0]
         pictures = [views.pictures[row] for row in rows.tolist()]
         found = self.keypoints(pictures, gallery.keypoints, gallery.size)
         if found is None:
@@ -158,15 +182,12 @@ class Flow(nn.Module):
         regions = windows(views, found.scene, pose, subject, self.locator.framing.side)
         return self.matched(evidence, regions, Kind.WINDOW)
 
-    def _windows(self, evidence: Evidence, rows: Tensor, scenes: Described) -> Regions:
-        """The places where the sliding search finds prototypes in (N,) whole pictures."""
+    def _windows(self, evidence: Evidence, rows: Tensor, scenes: Tensor) -> Regions:
+        """Where the sliding search finds prototypes in the (N, C, s, s) features of (N,) pictures."""
         assert self.search is not None
-        exemplars, orders = (
-            evidence.gallery.exemplars,
-            self.matcher.describer.orders(scenes.features),
-        )
-        peaks = self.search(scenes.features, orders, exemplars, evidence.prior[rows] < FORBIDDEN)
-        pose = refined_peaks(peaks, scenes.features, orders, exemplars).flatten(0, 1)
+        exemplars, orders = evidence.gallery.exemplars, self.matcher.describer.orders(scenes)
+        peaks = self.search(scenes, orders, exemplars, evidence.prior[rows] < FORBIDDEN)
+        pose = refined_peaks(peaks, scenes, orders, exemplars).flatten(0, 1)
         owner = rows[:, None].expand_as(peaks.value).flatten()
         subject = exemplars.subject[peaks.exemplar.flatten()]
         return windows(evidence.located.views, owner, pose, subject, self.locator.framing.side)

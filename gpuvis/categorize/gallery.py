@@ -71,6 +71,11 @@ class Gallery(Table):
         """Whether enough prototypes are textured for keypoints to be worth their time."""
         return float(self.textured.float().mean()) >= TEXTURED_SHARE
 
+    @cached_property
+    def has_wholes(self) -> bool:
+        """Whether any prototype came without a mask."""
+        return bool((self.exemplars.kind == Kind.WHOLE).any())
+
     def main_exemplars(self) -> Tensor:
         """(P,) the row of each prototype's main exemplar."""
         return self.exemplars.main.nonzero()[:, 0]

@@ -11,6 +11,9 @@ from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
 from gpuvis.categorize.fitting import described_prototypes, with_rivals
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
+from gpuvis.categorize.decide.decider import lead_of
+from gpuvis.categorize.decide.propagation import Propagation
+from gpuvis.categorize.result import Result
 from gpuvis.core.images import Images
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
@@ -18,6 +21,7 @@ from gpuvis.errors import GpuvisError
 MAX_IMAGES = 20_000  # every pair is correlated once, so that part of the time grows with the square
 LOOKALIKE = 0.8  # as high as two very similar objects of one category score
 COVERED_BY = 48  # neighbours of an image that can stand for it
+SOFTER = 1.0  # on propagated distances, whose neighbours do not err independently
 LOOKALIKES_EACH = 4  # at most, for one prototype
 
 
@@ -43,6 +47,15 @@ class Lookalike:
     score: float
 
 
+def check_size(images: Images) -> None:
+    """Refuses a collection that is too large."""
+    if len(images) > MAX_IMAGES:
+        raise GpuvisError(
+            f"{len(images):,} images are more than can be compared with each other "
+            f"({MAX_IMAGES:,}); split the collection"
+        )
+
+
 @dataclass(frozen=True)
 class Network:
     """N images, which are matched with each other as if they were prototypes.
@@ -59,11 +72,9 @@ class Network:
     @classmethod
     def of(cls, flow: Flow, images: Images, weights: WeightTable, batch_size: int | None) -> Self:
         """The network in which each image is a category of its own."""
-        if not 0 < len(images) <= MAX_IMAGES:
-            raise GpuvisError(
-                f"{len(images):,} images cannot be compared with each other; give from 1 to "
-                f"{MAX_IMAGES:,}, or split the collection"
-            )
+        check_size(images)
+        if not len(images):
+            raise GpuvisError("no images; give one or more")
         flow = flow.without(keypoints=True, search=True, hierarchy=True)
         gallery = Gallery.joined(described_prototypes(flow, images, batch_size))
         own = torch.arange(len(gallery), device=gallery.size.device)
@@ -96,6 +107,16 @@ class Network:
         """(N, N) the higher score of the two directions, and 1 on the diagonal."""
         scores = torch.cat([self.scores(rows) for rows in self.distances()])
         return scores.maximum(scores.T).fill_diagonal_(1)
+
+    def propagated(self, result: Result, propagation: Propagation) -> Result:
+        """The images' own `result`, after they have shared their evidence."""
+        calibration, known = self.flow.calibration, result.score > 0
+        near = self.neighbours(2 * propagation.links)
+        before = calibration.distances(result.scores, self.gallery.weights)
+        after = propagation(before, near.other, near.distance, known)
+        gain = calibration.trust["lead"] * (lead_of(after * SOFTER) - lead_of(before))
+        confidence = (result.confidence.logit(1e-6) + gain).sigmoid() * known
+        return replace(result, scores=self.scores(after) * known[:, None], confidence=confidence)
 
     def lookalikes(self, least: float) -> list[Lookalike]:
         """The pairs that score at `least` this, closest first."""

@@ -15,6 +15,8 @@ from gpuvis.categorize.decide.weights import WeightTable
 from gpuvis.categorize.locate.regions import Kind
 from gpuvis.core.stage import Stage
 
+STEEPNESS = 3  # power of the distance in a score; copies then score near 1, and rivals well below
+
 
 class Calibration(Stage):
     """Each argument defaults to what calibration.json holds.
@@ -52,7 +54,11 @@ class Calibration(Stage):
 
     def scores(self, distances: Tensor, weights: WeightTable) -> Tensor:
         """Distances as scores in 0..1."""
-        return torch.exp2(-(distances.clamp(min=0) / self.scale(weights)).square())
+        return torch.exp2(-((distances.clamp(min=0) / self.scale(weights)) ** STEEPNESS))
+
+    def distances(self, scores: Tensor, weights: WeightTable) -> Tensor:
+        """The inverse of `scores`."""
+        return (-scores.clamp(1e-30, 1).log2()) ** (1 / STEEPNESS) * self.scale(weights)
 
     def confidence(self, facts: dict[str, Tensor]) -> Tensor:
         """(B,) probabilities, from (B,) facts."""

@@ -1,6 +1,7 @@
 """`Decider`: from the evidence on a picture to its scores, its best match and a confidence."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.align.refinement import polished
@@ -14,6 +15,7 @@ from gpuvis.categorize.pose import turn_of
 from gpuvis.categorize.selection import least_by, least_of_each
 
 MAX_LEAD = 8.0  # nats; a further lead says nothing more
+NONE = 1.15  # where "none of these" lies, in units of the distance that scores 0.5
 PROOF = 0.25  # each unit of support by keypoints takes this logarithm off a picture's distances
 
 
@@ -38,7 +40,7 @@ class Decider(nn.Module):
             box=evidence.regions.boxes()[region] * found[:, None],
             angle=angle.nan_to_num() * found,
             mirrored=mirrored & found,
-            several=torch.zeros_like(found),
+            several=evidence.several,
         )
 
     def scores(self, evidence: Evidence) -> Tensor:
@@ -73,11 +75,17 @@ class Decider(nn.Module):
         gallery, matches, kind = evidence.gallery, evidence.matches, evidence.regions.kind[region]
         distances = least_by(evidence.distances(), gallery.category, len(gallery))
         terms = dict(zip(matches.names, matches.terms[region, slot].unbind(1), strict=True))
+        scale = self.calibration.scale(gallery.weights)
         return {
             "lead": lead_of(distances),
-            "distance": distances.amin(1) / self.calibration.scale(gallery.weights),
+            "lead_over_none": lead_of(F.pad(distances, (0, 1), value=NONE * scale))
+            * (distances.amin(1) < NONE * scale),
+            "distance": distances.amin(1) / scale,
             "mismatch": terms["mismatch"],
             "doubt": terms["doubt"],
+            "shape": terms["shape"],
+            "layout": terms["layout"],
+            "colour": terms.get("colour", terms["layout"]),
             "support": evidence.support,
             "whole": (kind == Kind.WHOLE).float(),
             "window": (kind == Kind.WINDOW).float(),

@@ -23,6 +23,7 @@ class Evidence:
         located, gallery: the pictures and the prototypes.
         prior: (B, P) see `Matcher`.
         support: (B,) by keypoints, of the prototype that has the most; see `support_of`.
+        several: (B,) whether a picture was found to show several objects.
         terms: the (B, P) terms that hold for a whole picture, whichever region is matched.
         rounds: the regions that were matched, with their descriptions and their matches.
     """
@@ -31,6 +32,7 @@ class Evidence:
     gallery: Gallery
     prior: Tensor
     support: Tensor
+    several: Tensor
     terms: dict[str, Tensor] = field(default_factory=dict)
     rounds: tuple[tuple[Regions, Described, Matches], ...] = ()
 
@@ -39,7 +41,7 @@ class Evidence:
         """Nothing is matched yet."""
         zeros = gallery.size.new_zeros(len(located.views))
         prior = zeros[:, None].expand(-1, len(gallery)) if prior is None else prior
-        return cls(located, gallery, prior, zeros)
+        return cls(located, gallery, prior, zeros, zeros > 0)
 
     def with_term(self, name: str, values: Tensor) -> Self:
         """With one more (B, P) term."""
@@ -48,6 +50,18 @@ class Evidence:
     def with_matches(self, regions: Regions, described: Described, matches: Matches) -> Self:
         """With one more round."""
         return replace(self, rounds=(*self.rounds, (regions, described, matches)))
+
+    def of_picture(self, index: int) -> Self:
+        """The evidence on one of the pictures alone."""
+        at, rounds = slice(index, index + 1), []
+        for regions, described, matches in self.rounds:
+            own = regions.owner == index
+            rounds.append((regions.of_picture(index), described.take(own), matches.take(own)))
+        terms = {name: values[at] for name, values in self.terms.items()}
+        columns = self.prior[at], self.support[at], self.several[at]
+        return type(self)(
+            self.located.of_picture(index), self.gallery, *columns, terms, tuple(rounds)
+        )
 
     @cached_property
     def regions(self) -> Regions:

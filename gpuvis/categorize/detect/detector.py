@@ -118,7 +118,7 @@ class Detector(nn.Module):
         regions = windows(scene, torch.zeros_like(peaks.exemplar), peaks.pose, subject, side)
         regions = replace(regions, owner=numbers(len(peaks), subject.device))
         views = scene.crops(regions.canvas, peaks.pose[..., 2], scale_of(peaks.pose))
-        located = Located(views, ~views.masked, Regions.none(side, subject.device))
+        located = Located(views, ~views.masked, *[Regions.none(side, subject.device)] * 2)
         return self.flow.matched(Evidence.none(located, gallery, None), regions, Kind.WINDOW)
 
     def _judged(self, evidence: Evidence, half: Tensor, peak: Tensor) -> Proposals:

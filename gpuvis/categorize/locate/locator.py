@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
+from gpuvis.categorize.pose import scale_of
+from gpuvis.categorize.selection import least_of_each
 from torch import Tensor, nn
 
 from gpuvis.categorize.locate.borders import inside_borders
@@ -11,7 +14,14 @@ from gpuvis.categorize.locate.evidence import shows_something
 from gpuvis.categorize.locate.framing import Framing
 from gpuvis.categorize.locate.masking import Surface, SurfaceMask, dilated, edge_strength, eroded
 from gpuvis.categorize.locate.regions import SUBJECT_CELLS, TRUSTED, Kind, Regions
-from gpuvis.categorize.locate.things import Things, crop_of, cut_out, doubts, main_things
+from gpuvis.categorize.locate.things import (
+    Things,
+    crop_of,
+    cut_out,
+    doubts,
+    main_things,
+    separate_pieces,
+)
 from gpuvis.categorize.locate.views import Views, view_chunks
 from gpuvis.categorize.sampling import cell_points, smoothed
 from gpuvis.core.device import chunk_size, numbers
@@ -38,11 +48,32 @@ class Located:
         views: without borders, and enlarged where the object is small.
         evidence: (B,) False where there is nothing to categorize.
         objects: any number of masked regions for each.
+        parts: where a picture's best mask falls into several large pieces, those.
     """
 
     views: Views
     evidence: Tensor
     objects: Regions
+    parts: Regions
+
+    def best_masks(self) -> tuple[Tensor, Tensor]:
+        """The (B,) doubt of each picture's best mask, and its canvas's (B,) share of the side."""
+        objects, count = self.objects, len(self.views)
+        best = least_of_each(objects.doubt, objects.owner, count)
+        doubt, half = (
+            F.pad(v, (0, 1), value=1)[best] for v in (objects.doubt, scale_of(objects.to_original))
+        )
+        return doubt, half / scale_of(self.views.to_original)
+
+    def of_picture(self, index: int) -> "Located":
+        """One of the pictures alone."""
+        views, at = self.views, slice(index, index + 1)
+        one = Views(
+            views.pixels[at], views.size[at], views.box[at], views.masked[at], views.pictures[at]
+        )
+        return Located(
+            one, self.evidence[at], self.objects.of_picture(index), self.parts.of_picture(index)
+        )
 
 
 class Locator(nn.Module):
@@ -62,7 +93,7 @@ class Locator(nn.Module):
         outer = self._located(views, trimmed)
         doubt = outer.objects.doubt.maximum(BORDER_DOUBT * located.evidence[outer.objects.owner])
         objects = Regions.cat([located.objects, replace(outer.objects, doubt=doubt)])
-        return Located(located.views, located.evidence | outer.evidence, objects)
+        return Located(located.views, located.evidence | outer.evidence, objects, located.parts)
 
     def views(self, images: Images, batch_size: int | None = None) -> Iterator[Views]:
         """Yields the images in order, `batch_size` or what suits the device at a time."""
@@ -117,7 +148,8 @@ class Locator(nn.Module):
     def _located(self, views: Views, rows: Tensor, zoom: bool = True) -> Located:
         evidence = torch.zeros_like(views.masked)
         given, unmasked = rows[views.masked[rows]], rows[~views.masked[rows]]
-        objects = [Regions.none(self.framing.side, rows.device)]
+        parts = Regions.none(self.framing.side, rows.device)
+        objects = [parts]
         if len(given):
             some = views.pixels if len(given) == len(views) else views.pixels[given]
             regions = self.framing(some, views.size[given], views.to_original[given])
@@ -135,8 +167,10 @@ class Locator(nn.Module):
                 views = views.zoomed(things.owner[small], box, self.framing.working_side)
                 return self._located(views, rows, zoom=False)
             if len(things):
-                objects.append(self._framed(views, things, surface, centre, half))
-        return Located(views, evidence, Regions.cat(objects))
+                objects.append(self._framed(views, things, surface))
+                pieces, whole = separate_pieces(things)
+                parts = self._framed(views, pieces, surface.take(whole)) if len(pieces) else parts
+        return Located(views, evidence, Regions.cat(objects), parts)
 
     def _things(self, coarse: Tensor, rows: Tensor, evidence: Tensor) -> tuple[Things, Surface]:
         """The distinct, plausible masks of (N, 4, s, s) pictures; each picture's best is first."""
@@ -161,10 +195,8 @@ class Locator(nn.Module):
         things = Things(found, rows.repeat(count), doubt)
         return things.take(chosen), surface.take(chosen)
 
-    def _framed(
-        self, views: Views, things: Things, surface: Surface, centre: Tensor, half: Tensor
-    ) -> Regions:
-        side = self.framing.side
+    def _framed(self, views: Views, things: Things, surface: Surface) -> Regions:
+        side, (centre, half) = self.framing.side, crop_of(things.found)
         cutouts = cut_out(
             views.cut(things.owner, centre, half, side), things, surface, centre, half
         )
@@ -175,6 +207,7 @@ class Locator(nn.Module):
 
 def _small(views: Views, things: Things, half: Tensor) -> Tensor:
     """The (N,) things that are their picture's best, and too small for the view's resolution."""
-    best = things.owner.diff(prepend=things.owner[:1] - 1) != 0
     reduced = (views.box[:, 2:] > 1.2 * views.size).any(1)[things.owner]
-    return (best & reduced & (half < SMALL) & (things.doubt < TRUSTED)).nonzero()[:, 0]
+    return (things.are_first() & reduced & (half < SMALL) & (things.doubt < TRUSTED)).nonzero()[
+        :, 0
+    ]

@@ -1,6 +1,6 @@
 """`Regions`: hypotheses of where a picture's object is, each on a canvas of one size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -72,6 +72,11 @@ class Regions(Table):
         """(R, 3, c, c) the canvases' own colours, on the cells of `subject`."""
         small = smoothed(self.canvas, SUBJECT_CELLS, 0.625)
         return small[:, :3] / small[:, 3:].clamp(min=0.05).where(self.masked, 1)
+
+    def of_picture(self, index: int) -> "Regions":
+        """The regions of one picture, as if it were the only one."""
+        own = self.take(self.owner == index)
+        return replace(own, owner=torch.zeros_like(own.owner))
 
     def is_main(self) -> Tensor:
         """(R,) marks one region of each picture: its best mask if that is trusted, else all of it."""

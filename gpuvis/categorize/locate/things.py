@@ -9,6 +9,8 @@ from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.masking import Surface, dilated, mean_under
 from gpuvis.categorize.sampling import box_around, cell_points, resampled
 from gpuvis.core.device import numbers
+from gpuvis.categorize.locate.regions import TRUSTED
+from gpuvis.core.ragged import segment_topk
 from gpuvis.core.table import Table
 
 SPECK = 0.03  # of the main part's mass; a smaller part is dropped
@@ -19,6 +21,10 @@ OUTLINE = 0.35  # the outline lies at this share of the step from surface to obj
 SOFTNESS = 0.6  # width of the mask's soft edge, as a share of the level at which it lies
 TEXTURE = 1.0  # steps up to this many times the mean of the surface are its texture
 SHARP = 5.0  # an outline is sharp where its step is this many times that mean
+LEAST_PIECE, MOST_PIECES = (
+    6,
+    6,
+)  # cells of a piece that may be an object; such pieces that are tried
 MARGIN = 2  # cells around a thing that are cut out with it
 
 
@@ -35,6 +41,10 @@ class Things(Table):
     found: Tensor
     owner: Tensor
     doubt: Tensor
+
+    def are_first(self) -> Tensor:
+        """(N,) marks the first of each picture's."""
+        return self.owner.diff(prepend=self.owner[:1] - 1) != 0
 
 
 def main_things(deviation: Tensor, rim: Tensor) -> Tensor:
@@ -57,6 +67,24 @@ def main_things(deviation: Tensor, rim: Tensor) -> Tensor:
     kept = (near & (share > SPECK)) | (~touches & (share > SIZEABLE))
     kept[0] = False
     return kept[labels].view_as(deviation).float()
+
+
+def separate_pieces(things: Things) -> tuple[Things, Tensor]:
+    """The large pieces of each picture's first thing, if it has several; and their (N,) things."""
+    labels, count = connected_components(things.found[:, 0] > 0)
+    cells = things.found.flatten(1) * (things.are_first() & (things.doubt < TRUSTED))[:, None]
+    area = cells.new_zeros(count).index_add_(0, labels.flatten(), cells.flatten())
+    # A piece has the number of its first run, so each thing's numbers follow each other.
+    last = labels.flatten(1).amax(1).cummax(0).values
+    own = torch.searchsorted(last, numbers(count, last.device)).clamp_(max=len(things) - 1)
+    largest = torch.zeros_like(things.doubt).scatter_reduce_(0, own, area, "amax")
+    large = area > (SIZEABLE * largest[own]).clamp(min=LEAST_PIECE)
+    large &= torch.zeros_like(largest).index_add_(0, own, large.float())[own] > 1
+    number = segment_topk(area, own, MOST_PIECES)
+    number = number[large[number]]
+    whole = own[number]
+    found = (labels[whole] == number[:, None, None]).float()[:, None]
+    return Things(found, things.owner[whole], things.doubt[whole]), whole
 
 
 def doubts(steps: Tensor, shown: Tensor, rim: Tensor, found: Tensor, roughness: float) -> Tensor:
