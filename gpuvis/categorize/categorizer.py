@@ -1,10 +1,9 @@
 """`Categorizer`: the public face of the flow. It holds the stages and the prototypes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from os import PathLike
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -28,9 +27,9 @@ from gpuvis.categorize.decide.decisions import Decisions
 from gpuvis.categorize.decide.propagation import Propagation
 from gpuvis.categorize.describe.describer import Describer
 from gpuvis.categorize.describe.feature_map import OrientationMap
-from gpuvis.categorize.detect.detector import Detector, as_objects
+from gpuvis.categorize.detect.detector import Detector
 from gpuvis.categorize.detect.objects import Objects
-from gpuvis.categorize.detect.scene import SCENE_SIDE, Scene
+from gpuvis.categorize.detect.scene import SCENE_SIDE
 from gpuvis.categorize.explainer import Explainer
 from gpuvis.categorize.explanation import Explanation
 from gpuvis.categorize.flow import Flow
@@ -38,6 +37,7 @@ from gpuvis.categorize.gallery import Gallery
 from gpuvis.categorize.locate.framing import Framing
 from gpuvis.categorize.locate.locator import Located, Locator
 from gpuvis.categorize.locate.masking import SurfaceMask
+from gpuvis.categorize.locate.regions import Kind
 from gpuvis.categorize.locate.scene_search import SceneSearch
 from gpuvis.categorize.locate.views import DETAIL_SIDE
 from gpuvis.categorize.locate.windows import WindowSearch
@@ -54,6 +54,9 @@ from gpuvis.errors import GpuvisError
 from gpuvis.hierarchy import Hierarchy, Poses
 from gpuvis.io.decode import ImageLike, Picture, read_picture
 from gpuvis.io.model_file import checksum
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Decision = Literal["verified", "count", "coverage"]
 
@@ -208,8 +211,16 @@ class Categorizer(Stage):
 
     @property
     def weights(self) -> dict[str, float]:
-        """What one unit of each term adds to a masked object's distance, in nats, as `fit` left it."""
-        return {name: weights[0] for name, weights in self.gallery().weights.items()}
+        """What one unit of each term adds to a distance, in nats, for regions like the prototypes'."""
+        gallery = self.gallery()
+        kind = Kind.MASKED if 2 * gallery.masked.sum() >= len(gallery) else Kind.WHOLE
+        used = {
+            *self.cues(),
+            "keypoints" * gallery.has_print,
+            "embedding" * (self.embedding is not None),
+        }
+        unused = {"colour", "texture", "size", "keypoints", "embedding"} - used
+        return {name: row[kind] for name, row in gallery.weights.items() if name not in unused}
 
     @property
     def fingerprint(self) -> str:
@@ -364,25 +375,9 @@ class Categorizer(Stage):
     ) -> BatchDetections[Objects]:
         """Finds and labels every object in each image. The arguments are those of a plain call."""
         least = self._minima(min_score, min_confidence)
-        if self.decision != "verified":
-            raise GpuvisError(
-                "the paper's method takes one masked object; detect needs the default decision"
-            )
-        images, flow, gallery, names = (
-            Images(images),
-            self.flow(),
-            self.gallery(),
-            tuple(self.categories),
+        return self._detector(batch_size).objects(
+            Images(images), self.gallery(), tuple(self.categories), least
         )
-        detector = Detector(flow, Decider(self.calibration, flow.matcher.describer))
-        tables = [Objects.none(names, self.device)]
-        owners = [tables[0].prototype]
-        for number, picture in enumerate(images.decoded(SCENE_SIDE, crop=False)):
-            scene = Scene.of_picture(picture, self.device)
-            if found := detector(scene, gallery):
-                tables.append(as_objects(found, gallery, names, scene.box[0, 2:], least))
-                owners.append(torch.full_like(tables[-1].prototype, number))
-        return BatchDetections(Objects.cat(tables), torch.cat(owners), len(images))
 
     @torch.no_grad()
     def similarity(self, images: ImagesLike) -> Tensor:
@@ -403,33 +398,55 @@ class Categorizer(Stage):
 
     @torch.no_grad()
     def explain(
-        self, image: ImageLike, mask: ImageLike | None = None, label: str | None = None
+        self,
+        image: ImageLike,
+        mask: ImageLike | None = None,
+        label: str | None = None,
+        *,
+        box: Sequence[float] | Tensor | None = None,
     ) -> Explanation:
-        """Shows how one image matches its best prototype, or the best one of `label`."""
-        flow, gallery = self.flow(), self.gallery()
-        label = None if label is None else str(label)
-        if label is not None and label not in self.categories:
-            nearest = get_close_matches(label, self.categories, n=8, cutoff=0)
-            raise GpuvisError(f"no prototype has the label {label!r}; try one such as {nearest}")
-        images = Images(image, None if mask is None else [mask])
+        """Shows how one image matches its best prototype, or the best one of `label`.
+
+        With a `box` x0, y0, x1, y1, it shows the object that `detect` finds there.
+        """
+        flow, gallery, images = (
+            self.flow(),
+            self.gallery(),
+            Images(image, None if mask is None else [mask]),
+        )
         if len(images) != 1:
             raise GpuvisError(f"explain takes one image, not {len(images)}")
-        among = torch.tensor([label in (None, own) for own in self.labels], device=self.device)
-        located, result = next(flow.locator.chunks(images)), self(images)
-        picture, region = images.read(0, DETAIL_SIDE), flow.locator.main_regions(located)
-        explainer = Explainer(
-            flow, Decider(self.calibration, flow.matcher.describer), self.prototypes
+        label = None if label is None else str(label)
+        among = (
+            None
+            if label is None
+            else torch.tensor(self.prototypes.labelled(label), device=self.device)
         )
-        if self.decision == "verified" and result.score > 0:
-            why = explainer(flow(located, gallery), picture, among)
+        explainer = Explainer(
+            flow, self.prototypes, images.read(0, DETAIL_SIDE), self._minima(None, None)
+        )
+        if box is not None:
+            return explainer(self._detector().evidence_at(images, gallery, box), among)
+        located = next(flow.locator.chunks(images))
+        region = flow.locator.main_regions(located)
+        if self.decision == "verified":
+            why = explainer(flow(located, gallery), among)
         else:
-            score, index = (result.prototype_scores[0] + among).max(0)
-            why = replace(explainer.beside(region, int(index), picture), score=float(score) - 1)
+            why = explainer.unverified(
+                region, self._paper()(region, located.evidence, gallery.category)[0], among
+            )
         if self._uses_hierarchy() and located.evidence:
-            why = replace(why, trace=self._paper().trace(region, why.prototype_index))
-        if label not in (None, result.labels[0]):
-            return why if why.score > 0 else replace(why, label=None)
-        return replace(why, label=result.labels[0], confidence=float(result.confidence))
+            return replace(why, trace=self._paper().trace(region, why.prototype_index))
+        return why
+
+    def plot(self) -> "Figure":
+        """Draws the prototypes with their masks, the lookalikes, and what each cue weighs."""
+        from gpuvis.plot.model import plot_model
+
+        return plot_model(self)
+
+    def _repr_png_(self) -> bytes | None:
+        return self.plot()._repr_png_() if self.fitted else None  # type: ignore[attr-defined]
 
     @torch.no_grad()
     def lookalikes(self, least: float = network.LOOKALIKE) -> list[Lookalike]:
@@ -482,6 +499,13 @@ class Categorizer(Stage):
     def _key(self) -> str:
         return key_of({n: v for n, v in self.settings().items() if n not in AFTER_MATCHING})
 
+    def _detector(self, batch_size: int | None = None) -> Detector:
+        if self.decision != "verified":
+            raise GpuvisError(
+                "the paper's method takes one masked object; detect needs the default decision"
+            )
+        return Detector(self.flow(), batch_size)
+
     def _network(self, images: Images, batch_size: int | None = None) -> Network:
         weights = self.gallery().weights if self.fitted else self._starting_weights()[0]
         return Network.of(self.flow(), images, weights, batch_size)
@@ -507,7 +531,7 @@ class Categorizer(Stage):
         parts += fitting.described_prototypes(flow, Images(pictures[len(first or ()) :]))
         weights, free = self._starting_weights()
         category = category_numbers(self.labels, self.device)
-        gallery = replace(Gallery.joined(parts), category=category, weights=weights)
+        gallery = Gallery.joined(parts).categorized(category, weights)
         parts.clear()
         if self.decision == "verified":
             gallery = fitting.with_rivals(flow, gallery, Images(pictures))

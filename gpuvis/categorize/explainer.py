@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gpuvis.categorize.align.aligner import Candidates
 from gpuvis.categorize.decide.decider import Decider
+from gpuvis.categorize.decide.decisions import Decisions
 from gpuvis.categorize.decide.evidence import Evidence
 from gpuvis.categorize.decide.weights import FORBIDDEN, Weights
 from gpuvis.categorize.explanation import Blocks, Explanation
@@ -23,24 +24,50 @@ FAVOUR = 100.0  # nats, which put the prototypes that are asked about on the sho
 
 
 class Explainer(nn.Module):
-    """Explains the decision on one picture."""
+    """Explains the decision on one picture. `least` are the least score and confidence of a label."""
 
-    def __init__(self, flow: Flow, decider: Decider, prototypes: Prototypes) -> None:
+    def __init__(
+        self, flow: Flow, prototypes: Prototypes, picture: Picture, least: tuple[float, float]
+    ) -> None:
         super().__init__()
-        self.flow, self.decider, self.prototypes = flow, decider, prototypes
+        self.flow, self.prototypes, self.picture, self.least = flow, prototypes, picture, least
+        self.decider = Decider(flow.calibration, flow.matcher.describer)
 
-    def forward(self, evidence: Evidence, picture: Picture, among: Tensor) -> Explanation:
-        """The best match `among` (P,) prototypes, with its runner-up. `evidence` has a match."""
-        first = self._match(evidence, picture, among)
-        category = evidence.gallery.category
-        others = category != category[first.prototype_index]
-        if not others.any():
-            return first
-        return replace(first, runner_up=self._match(evidence, picture, others))
+    def forward(self, evidence: Evidence, among: Tensor | None) -> Explanation:
+        """The best match, or the best one `among` (P,) prototypes; with its runner-up."""
+        decisions, category = self.decider(evidence), evidence.gallery.category
+        if not decisions.scores.any():
+            return self.unverified(
+                self.flow.locator.main_regions(evidence.located), decisions, among
+            )
+        best = category == category[decisions.scores.argmax()]
+        why = self._match(evidence, best if among is None else among)
+        others = category != category[why.prototype_index]
+        runner_up = self._match(evidence, others) if others.any() else None
+        return self._labelled(replace(why, runner_up=runner_up), decisions, among)
 
-    def beside(
-        self, region: Regions, index: int, picture: Picture, exemplar: int | None = None
+    def unverified(
+        self, region: Regions, decisions: Decisions, among: Tensor | None
     ) -> Explanation:
+        """One region beside its best prototype, where no pose was verified."""
+        scores = decisions.scores[0]
+        index = int((scores if among is None else scores + among).argmax())
+        return self._labelled(
+            replace(self._beside(region, index), score=float(scores[index])), decisions, among
+        )
+
+    def _labelled(
+        self, why: Explanation, decisions: Decisions, among: Tensor | None
+    ) -> Explanation:
+        """Notes the confidence in the best label, and withholds the label as a plain call would."""
+        best, confidence = decisions.scores[0].argmax(), float(decisions.confidence)
+        kept = among is not None or (why.score >= self.least[0] and confidence >= self.least[1])
+        label = why.label if kept and why.score > 0 else None
+        return replace(
+            why, label=label, confidence=confidence if among is None or among[best] else None
+        )
+
+    def _beside(self, region: Regions, index: int, exemplar: int | None = None) -> Explanation:
         """One region beside a prototype's main region, or the one of this number; with no match."""
         locator = self.flow.locator
         located = next(locator.chunks(Images([self.prototypes.pictures()[index]])))
@@ -55,12 +82,12 @@ class Explainer(nn.Module):
             prototype_name=self.prototypes.names[index],
             prototype=known.rgba()[min(exemplar or 0, len(known) - 1)],
             image=region.rgba()[0],
-            picture=picture,
+            picture=self.picture,
             to_original=composed(region.to_original[0], to_unit),
             mask_kind="none" if not masked else "given" if region.given else "automatic",
         )
 
-    def _match(self, evidence: Evidence, picture: Picture, among: Tensor) -> Explanation:
+    def _match(self, evidence: Evidence, among: Tensor) -> Explanation:
         gallery, exemplars = evidence.gallery, evidence.gallery.exemplars
         verified = among[exemplars.prototype[evidence.matches.exemplar]]
         if not (verified & (evidence.matches.distance < FORBIDDEN)).any():
@@ -78,7 +105,7 @@ class Explainer(nn.Module):
         )
         terms |= {name: float(values[0, index]) for name, values in evidence.terms.items()}
         return replace(
-            self.beside(region, index, picture, own),
+            self._beside(region, index, own),
             score=float(self.decider.scores(evidence)[0, index]),
             pose=composed(inverted(to_unit), composed(pose, to_unit)),
             levels=self._levels(evidence, row, slot),

@@ -7,7 +7,7 @@ import torch
 
 from gpuvis.categorize.compare.cue import WeightedStage
 from gpuvis.categorize.decide.learning import FITTED, Trials, learned_weights
-from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
+from gpuvis.categorize.decide.weights import FORBIDDEN, Weights, WeightTable
 from gpuvis.categorize.describe.rivals import common_blocks
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
@@ -65,7 +65,7 @@ def starting_weights(
         cues: those in use, by their terms' names.
         switches: for "turned", "mirrored" and "size", whether that change does not matter.
     """
-    table, shape = dict(table), table["shape"]
+    table, shape = dict(table), [Weights(table, kind).shape for kind in Kind]
     chosen: WeightTable = {}
     for name, cue in cues.items():
         table.setdefault(name, [NEW_CUE] * len(Kind))

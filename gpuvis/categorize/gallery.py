@@ -59,6 +59,17 @@ class Gallery(Table):
             keypoints=KnownFeatures.cat(keypoints),
         )
 
+    def categorized(self, category: Tensor, weights: WeightTable) -> Self:
+        """The gallery with these (P,) categories and weights.
+
+        A clean picture of each category is a better reference than photographs, which resemble
+        each other in their light and background. So those count as `secondary` beside it.
+        """
+        own, given = category[self.exemplars.prototype], self.exemplars.given
+        references = torch.zeros_like(category).index_add_(0, own, given.long())
+        exemplars = replace(self.exemplars, secondary=~given & references[category].all())
+        return replace(self, category=category, exemplars=exemplars, weights=weights)
+
     def comparable(self, kind: Kind) -> Tensor:
         """(E,) the exemplars that a region of this kind is compared with."""
         whole = self.exemplars.kind == Kind.WHOLE

@@ -16,7 +16,7 @@ from gpuvis.categorize.selection import least_by, picked
 from gpuvis.core.table import Table
 
 COPY = 0.25  # mismatch below which a match begins to prove its region right
-WAIVED = ("doubt", "background", "chance", "common", "region")
+WAIVED = ("doubt", "background", "chance", "common", "secondary", "region")
 UNVERIFIED = 0.05  # nats by which an estimate at least exceeds every verified distance
 
 

@@ -7,12 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from gpuvis.categorize.decide.decider import lead_of
+from gpuvis.categorize.decide.propagation import Propagation
 from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
 from gpuvis.categorize.fitting import described_prototypes, with_rivals
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
-from gpuvis.categorize.decide.decider import lead_of
-from gpuvis.categorize.decide.propagation import Propagation
 from gpuvis.categorize.result import Result
 from gpuvis.core.images import Images
 from gpuvis.core.table import Table

@@ -1,6 +1,7 @@
 """`Prototypes`: what the user gave. All else in a model is derived from it."""
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from itertools import compress
 from operator import index
 from os import PathLike
@@ -61,6 +62,13 @@ class Prototypes(Stage):
         pictures, labels = list(compress(self.pictures(), kept)), list(compress(self.labels, kept))
         self.clear()
         self.add(pictures, labels)
+
+    def labelled(self, label: str) -> list[bool]:
+        """Flags the pictures of a label, which some must have."""
+        if label not in self.labels:
+            nearest = get_close_matches(label, sorted(set(self.labels)), n=8, cutoff=0)
+            raise GpuvisError(f"no prototype has the label {label!r}; try one such as {nearest}")
+        return [own == label for own in self.labels]
 
     def select(self, which: Iterable[str | int | PathLike[str]]) -> list[bool]:
         """Flags the pictures that have one of these labels, numbers or files."""

@@ -26,7 +26,6 @@ LISTED = 1.5  # exemplars whose poses are refined, for each one that is verified
 PEAKS = 2  # turned or mirrored poses that are refined for each, beside the upright one
 VERIFIED_POSES = 2  # for each exemplar
 BYTES_PER_PAIR = 2**17
-ROUGH_GAIN = 1.0  # a loss in correlation is taken to become this loss in the verified shape
 REPEAT = (
     1.5  # nats added on the shortlist for each of: not its prototype's best, nor its category's
 )
@@ -89,7 +88,7 @@ class Aligner(nn.Module):
         Returns:
             (R, E) rough distances in nats, and the candidates.
         """
-        prototypes, gain = len(exemplars), ROUGH_GAIN * weights["shape"]
+        prototypes, gain = len(exemplars), weights.shape
         count = min(prototypes, math.ceil(self.verified * max(1, prototypes / FEW) ** (1 / 3)))
         rough = self._rough(described.spectra, exemplars.spectra, orders, weights) * gain + cost
         listed = _shortlist(rough, exemplars.prototype, category, math.ceil(LISTED * count))
@@ -191,7 +190,7 @@ def _refined(
 
 def _prior(angle: Tensor, mirrored: Tensor, weights: Weights) -> Tensor:
     """The loss in correlation that these turns are worth."""
-    return weights.of_turns(angle, mirrored) / (ROUGH_GAIN * weights["shape"])
+    return weights.of_turns(angle, mirrored) / weights.shape
 
 
 def _shortlist(distance: Tensor, prototype: Tensor, category: Tensor, count: int) -> Tensor:

@@ -47,6 +47,7 @@ class Comparer(nn.Module):
         return terms | {
             "doubt": regions.doubt[:, None] + exemplars.doubt,
             "background": unlike.float(),
+            "secondary": exemplars.secondary.float().expand(shape),
             "chance": exemplars.chance.expand(shape),
             "region": regions.doubt.new_ones(1).expand(shape),
         }

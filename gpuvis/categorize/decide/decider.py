@@ -1,6 +1,5 @@
 """`Decider`: from the evidence on a picture to its scores, its best match and a confidence."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 

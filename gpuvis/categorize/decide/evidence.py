@@ -13,6 +13,9 @@ from gpuvis.categorize.gallery import Gallery
 from gpuvis.categorize.locate.locator import Located
 from gpuvis.categorize.locate.regions import Kind, Regions
 from gpuvis.categorize.matcher import Matches
+from gpuvis.categorize.selection import least_by
+
+POOLING = 1.0  # nats within which a category's other prototypes add to the evidence of its best
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,4 +101,18 @@ class Evidence:
             owner = regions.owner[:, None].expand_as(matches.distances)
             least.scatter_reduce_(0, owner, matches.distances, "amin")
         least = least + self.picture_distances()
+        least = least + _agreement(least, self.gallery.category) * (least < FORBIDDEN)
         return least.where(self.located.evidence[:, None], FORBIDDEN)
+
+
+def _agreement(distances: Tensor, category: Tensor) -> Tensor:
+    """(B, P) what is added to distances so that several near prototypes count for more than one.
+
+    Half of what a category gains by merely having more prototypes is taken back.
+    """
+    nearest = least_by(distances, category, len(category))[:, category]
+    votes = torch.zeros_like(distances).index_add_(
+        1, category, ((nearest - distances) / POOLING).exp()
+    )
+    counts = votes.new_zeros(len(category)).index_add_(0, category, torch.ones_like(votes[0]))
+    return POOLING * (counts[category].sqrt() / votes[:, category]).log()

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.decide.evidence import Evidence
 from gpuvis.categorize.decide.weights import FORBIDDEN, WeightTable
+from gpuvis.categorize.locate.regions import Kind
 from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.table import Table
 
@@ -20,7 +22,18 @@ STEP_LENGTHS = (1.0, 0.3, 0.1, 0.03)  # shares of a step, which are tried until 
 SOFTNESS = 0.3  # nats within which other matches of a category count beside its best one
 SPREAD = 0.5  # a collection's weights are expected this share away from where they start
 LEAST_SPREAD = 1.0  # and at least this many nats
-FITTED = ("shape", "layout", "turned", "mirrored", "region")  # beside the cues
+KIND_SPREAD = 2.0  # likewise, for the cost of a kind of region
+KIND_ROOM = 0.25  # that cost is fitted as a factor with this spread, which keeps it clear of 0
+FITTED = (
+    "shape",
+    "mismatch",
+    "common",
+    "layout",
+    "turned",
+    "mirrored",
+    "doubt",
+    "secondary",
+)  # and the cues
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,14 +131,18 @@ def _softmin(values: Tensor, group: Tensor, count: int) -> Tensor:
 
 
 def learned_weights(trials: Trials, table: WeightTable, free: list[str]) -> WeightTable:
-    """The table after the `free` terms' weights are fitted, each by one factor for all kinds."""
+    """The table after learning a factor on each `free` term, and how far to trust each `Kind`."""
     start = trials.terms.new_tensor([table[name] for name in trials.names]).T
     columns = [trials.names.index(name) for name in free]
     weighted = (trials.terms * start[trials.kind]).nan_to_num()
-    design, ones = weighted[:, columns], weighted.new_ones(len(columns))
+    region = trials.terms[:, trials.names.index("region"), None]
+    kinds = F.one_hot(trials.kind, len(Kind)) * region * (KIND_SPREAD / KIND_ROOM)
+    design = torch.cat([weighted[:, columns], kinds], 1)
     spread = (LEAST_SPREAD / start[:, columns].mean(0).clamp(min=0.1)).clamp(min=SPREAD)
-    offset, share = weighted.sum(1) - design.sum(1), torch.ones_like(weighted[:, 0])
-    factors = conditional_logit(trials, offset, design, ones, spread, share).tolist()
-    return table | {
-        n: [w * factor for w in table[n]] for n, factor in zip(free, factors, strict=True)
-    }
+    spread = F.pad(spread, (0, len(Kind)), value=KIND_ROOM)
+    offset, share = weighted.sum(1) - design.sum(1), torch.ones_like(region[:, 0])
+    factors = conditional_logit(trials, offset, design, torch.ones_like(spread), spread, share)
+    factors, costs = factors[: len(free)].tolist(), factors[len(free) :] * (KIND_SPREAD / KIND_ROOM)
+    costs += start[:, trials.names.index("region")]
+    learned = {name: [w * f for w in table[name]] for name, f in zip(free, factors, strict=True)}
+    return table | learned | {"region": (costs - costs.min()).tolist()}

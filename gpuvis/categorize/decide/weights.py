@@ -13,6 +13,7 @@ from gpuvis.categorize.locate.regions import Kind
 from gpuvis.categorize.pose import is_upright
 
 FORBIDDEN = 1000.0  # nats; no other term makes up for this
+LEAST_SHAPE = 4.0  # nats that the shape always counts on a shortlist
 
 WeightTable = dict[str, list[float]]  # for each term, its weight for each `Kind` of region
 
@@ -26,6 +27,11 @@ class Weights:
 
     def __getitem__(self, term: str) -> float:
         return self.table[term][self.kind]
+
+    @property
+    def shape(self) -> float:
+        """What it costs to go from an exact shape to an unrelated one, roughly."""
+        return max(self["shape"] + self["mismatch"], LEAST_SHAPE)
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """The weighted sum of one or more terms, whose shapes broadcast."""

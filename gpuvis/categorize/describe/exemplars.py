@@ -22,10 +22,11 @@ class Exemplars(Table):
         template: (E, C + 1, n, n) features and support on the verifier's grid, at half precision.
         coarse: (E, C, r, r) the object's features on the grid on which poses are refined.
         colours: (E, 3, r, r) likewise.
-        subject, kind, doubt: as in `Regions`.
+        subject, kind, doubt, given: as in `Regions`.
         spectra, energy, descriptors: as in `Described`.
         prototype: (E,) the prototype that each lies in.
         main: (E,) whether it is the one region that stands for its prototype.
+        secondary: (E,) whether it came without a mask, while every category has one that came with it.
         chance: (E,) how well the sliding search finds it in clutter that lacks it.
         common: (E, b, b) how well other categories match each of the verifier's blocks.
     """
@@ -41,6 +42,8 @@ class Exemplars(Table):
     descriptors: Tensor
     prototype: Tensor
     main: Tensor
+    given: Tensor
+    secondary: Tensor
     chance: Tensor
     common: Tensor
 
@@ -64,6 +67,8 @@ class Exemplars(Table):
             descriptors=described.descriptors,
             prototype=regions.owner,
             main=regions.is_main(),
+            given=regions.given,
+            secondary=torch.zeros_like(regions.given),
             chance=torch.zeros_like(regions.doubt),
             common=regions.doubt.new_zeros(len(regions), verifier.blocks, verifier.blocks),
         )

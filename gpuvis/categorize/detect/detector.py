@@ -1,5 +1,6 @@
 """`Detector`: proposes regions all over a scene, matches them, and keeps those that are apart."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,7 +11,7 @@ from gpuvis.categorize.decide.decider import Decider
 from gpuvis.categorize.decide.evidence import Evidence
 from gpuvis.categorize.detect.blobs import Blobs
 from gpuvis.categorize.detect.objects import MASK_SIDE, Objects
-from gpuvis.categorize.detect.scene import Scene
+from gpuvis.categorize.detect.scene import SCENE_SIDE, Scene
 from gpuvis.categorize.detect.suppression import shared_areas, survivors
 from gpuvis.categorize.detect.tiles import TileSearch
 from gpuvis.categorize.flow import Flow
@@ -20,8 +21,11 @@ from gpuvis.categorize.locate.regions import Kind, Regions
 from gpuvis.categorize.locate.windows import Peaks, windows
 from gpuvis.categorize.pose import box_under, composed, scale_of, scaling
 from gpuvis.categorize.sampling import box_around, warped
+from gpuvis.core.detections import BatchDetections
 from gpuvis.core.device import chunks, numbers
+from gpuvis.core.images import Images
 from gpuvis.core.table import Table
+from gpuvis.errors import GpuvisError
 from gpuvis.features.geometry import inverted
 
 SETTLED = 0.85  # probability from which a blob is one object, and is not searched
@@ -31,7 +35,7 @@ UNKNOWN = 0.3  # score below which such a blob gets no label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
 OVERLAP = 0.45  # share of the smaller one's area that two objects may have in common
 LEAST_PEAK = 0.1  # correlation above chance from which a peak is tried
-WINDOWS_PER_TILE = 6  # that are tried, on average
+CPU_BYTES_PER_REGION, CUDA_BYTES_PER_REGION = 2**18, 2**23  # these size the chunks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,60 +61,83 @@ class Proposals(Table):
     apart: Tensor
     names: tuple[str, ...]
 
+    def boxes(self) -> Tensor:
+        """(N, 4) x0, y0, x1, y1 around the masks, in the original's pixels."""
+        return box_under(self.to_original, box_around(self.mask))
+
 
 class Detector(nn.Module):
     """Blobs on a surface come first. What they leave unexplained gets a sliding search."""
 
-    def __init__(self, flow: Flow, decider: Decider) -> None:
+    def __init__(self, flow: Flow, batch_size: int | None = None) -> None:
         super().__init__()
         assert flow.search is not None
-        self.flow, self.decider = flow, decider
+        self.flow, self.batch_size = flow, batch_size
+        self.decider = Decider(flow.calibration, flow.matcher.describer)
         self.search = TileSearch(flow.search, flow.matcher.describer)
 
-    def forward(self, scene: Scene, gallery: Gallery) -> Proposals | None:
-        """The objects of one scene, the best first; None for none."""
-        found = self.proposals(scene, gallery)
-        return None if found is None else chosen(found)
+    def objects(
+        self, images: Images, gallery: Gallery, names: tuple[str, ...], least: tuple[float, float]
+    ) -> BatchDetections[Objects]:
+        """The objects of each image. `least` are the least score and confidence of a label."""
+        tables = [Objects.none(names, gallery.size.device)]
+        owners = [tables[0].prototype]
+        for number, picture in enumerate(images.decoded(SCENE_SIDE, crop=False)):
+            scene = Scene.of_picture(picture, gallery.size.device)
+            if parts := [proposals for proposals, _ in self(scene, gallery)]:
+                found = Proposals.cat(parts)
+                tables.append(
+                    as_objects(found.take(chosen(found)), gallery, names, scene.box[0, 2:], least)
+                )
+                owners.append(torch.full_like(tables[-1].prototype, number))
+        return BatchDetections(Objects.cat(tables), torch.cat(owners), len(images))
 
-    def proposals(self, scene: Scene, gallery: Gallery) -> Proposals | None:
-        """All that is worth matching in a scene."""
-        parts, wanted = [], scene.whole(64)[:, 3:]
+    def evidence_at(
+        self, images: Images, gallery: Gallery, box: Sequence[float] | Tensor
+    ) -> Evidence:
+        """The evidence on that object of one image which overlaps a box the most."""
+        from torchvision.ops import box_iou
+
+        wanted = torch.as_tensor(box, dtype=torch.float32, device=gallery.size.device).view(1, -1)
+        if wanted.shape[1] != 4:
+            raise GpuvisError("a box is four numbers: x0, y0, x1, y1")
+        if parts := list(
+            self(Scene.of_picture(images.read(0, SCENE_SIDE), wanted.device), gallery)
+        ):
+            found = Proposals.cat([proposals for proposals, _ in parts])
+            rows = chosen(found)
+            overlap = box_iou(found.take(rows).boxes(), wanted)
+            if overlap.any():
+                sources = [(evidence, row) for some, evidence in parts for row in range(len(some))]
+                evidence, row = sources[int(rows[overlap.argmax()])]
+                return evidence.of_picture(row)
+        raise GpuvisError(f"no object is found in the box {wanted[0].tolist()}; see `detect`")
+
+    def forward(self, scene: Scene, gallery: Gallery) -> Iterator[tuple[Proposals, Evidence]]:
+        """Yields all that is worth matching in a scene, chunk by chunk, each as a picture."""
+        wanted = scene.whole(64)[:, 3:]
         if self.flow.locator.masking is not None:
             blobs = Blobs.of(scene, self.flow.locator.masking)
-            settled = torch.zeros_like(blobs.half)
-            for at in self._chunks(len(blobs)):
+            probability = torch.zeros_like(blobs.half)
+            for at in self._chunks(blobs.half):
                 located = self.flow.locator.as_they_are(blobs.take(at).alone(scene))
                 if len(located.objects):
                     evidence = self.flow.matched(
-                        Evidence.none(located, gallery, None), located.objects, Kind.MASKED
+                        self.flow.started(located, gallery), located.objects, Kind.MASKED
                     )
-                    parts.append(
-                        self._judged(evidence, blobs.half[at], torch.zeros_like(settled[at]))
-                    )
-                    settled[at] = parts[-1].probability
-            wanted = blobs.unexplained(scene, settled > SETTLED)
-        peaks = self.search(scene, gallery.exemplars, wanted)
-        if peaks is not None:
+                    proposals = self._judged(evidence, torch.zeros_like(probability[at]))
+                    probability[at] = proposals.probability
+                    yield proposals, evidence
+            wanted = blobs.unexplained(scene, probability > SETTLED)
+        if peaks := self.search(scene, gallery.exemplars, wanted):
             peaks = _promising(peaks, gallery)
-            for at in self._chunks(len(peaks)):
-                some = peaks.take(at)
-                parts.append(
-                    self._judged(
-                        self._windows(scene, gallery, some), scale_of(some.pose), some.value
-                    )
-                )
-        return Proposals.cat(parts) if parts else None
+            for at in self._chunks(peaks.value):
+                evidence = self._windows(scene, gallery, peaks.take(at))
+                yield self._judged(evidence, peaks.value[at]), evidence
 
-    def _chunks(self, count: int) -> list[slice]:
-        return [
-            at
-            for at in chunks(
-                count,
-                2**18 if self.decider.calibration.device.type == "cpu" else 2**23,
-                self.decider.calibration.device,
-            )
-            if count
-        ]
+    def _chunks(self, rows: Tensor) -> list[slice]:
+        each = CUDA_BYTES_PER_REGION if rows.is_cuda else CPU_BYTES_PER_REGION
+        return list(chunks(len(rows), each, rows.device, self.batch_size)) if len(rows) else []
 
     def _windows(self, scene: Scene, gallery: Gallery, peaks: Peaks) -> Evidence:
         """Matches the window at each peak, as a picture of its own."""
@@ -121,13 +148,12 @@ class Detector(nn.Module):
         located = Located(views, ~views.masked, *[Regions.none(side, subject.device)] * 2)
         return self.flow.matched(Evidence.none(located, gallery, None), regions, Kind.WINDOW)
 
-    def _judged(self, evidence: Evidence, half: Tensor, peak: Tensor) -> Proposals:
+    def _judged(self, evidence: Evidence, peak: Tensor) -> Proposals:
         decisions, (row, slot) = self.decider(evidence), self.decider.best_matches(evidence)
         regions, matches = evidence.regions.take(row), evidence.matches
         facts = dict(zip(matches.names, matches.terms[row, slot].unbind(1), strict=True))
         facts |= self.decider.facts(evidence, row, slot) | {
             "peak": peak,
-            "half": half,
             "own_doubt": regions.doubt,
         }
         facts["shown"] = (F.adaptive_avg_pool2d(regions.canvas[:, 3], 24) * regions.subject).sum(
@@ -152,15 +178,13 @@ class Detector(nn.Module):
         )
 
 
-def chosen(found: Proposals) -> Proposals:
-    """The likely proposals and the things that lie apart, less those that overlap a better one."""
-    found = found.take(found.probability.argsort(descending=True, stable=True))
-    found = found.take((found.probability > LIKELY) | found.apart)
-    if not len(found):
-        return found
-    first, second, shared, area = shared_areas(found.mask, found.to_original)
+def chosen(found: Proposals) -> Tensor:
+    """The (N,) likely proposals and things that lie apart, less those that overlap a better one."""
+    rows = found.probability.argsort(descending=True, stable=True)
+    rows = rows[((found.probability > LIKELY) | found.apart)[rows]]
+    first, second, shared, area = shared_areas(found.mask[rows], found.to_original[rows])
     clash = shared > OVERLAP * area[first].minimum(area[second])
-    return found.take(survivors(first[clash], second[clash], len(found)))
+    return rows[survivors(first[clash], second[clash], len(rows))]
 
 
 def as_objects(
@@ -173,7 +197,7 @@ def as_objects(
     """The proposals as a user gets them, in an original of this (2,) width and height."""
     score, prototype = found.scores.max(1)
     limits = (size - 0.5).repeat(2)
-    box = box_under(found.to_original, box_around(found.mask)).clamp(min=-0.5).minimum(limits)
+    box = found.boxes().clamp(min=-0.5).minimum(limits)
     stretched = scaling((box[:, 2:] - box[:, :2]) / 2, (box[:, 2:] + box[:, :2]) / 2)
     mask = warped(
         found.mask[:, None], composed(inverted(found.to_original), stretched)[:, None], MASK_SIDE

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from gpuvis.categorize.pose import scale_of
-from gpuvis.categorize.selection import least_of_each
 from torch import Tensor, nn
 
 from gpuvis.categorize.locate.borders import inside_borders
@@ -23,7 +21,9 @@ from gpuvis.categorize.locate.things import (
     separate_pieces,
 )
 from gpuvis.categorize.locate.views import Views, view_chunks
+from gpuvis.categorize.pose import scale_of
 from gpuvis.categorize.sampling import cell_points, smoothed
+from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.device import chunk_size, numbers
 from gpuvis.core.images import Images
 

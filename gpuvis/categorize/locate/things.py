@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.masking import Surface, dilated, mean_under
+from gpuvis.categorize.locate.regions import TRUSTED
 from gpuvis.categorize.sampling import box_around, cell_points, resampled
 from gpuvis.core.device import numbers
-from gpuvis.categorize.locate.regions import TRUSTED
 from gpuvis.core.ragged import segment_topk
 from gpuvis.core.table import Table
 

@@ -51,7 +51,8 @@ class WindowSearch(nn.Module):
         self, scenes: Tensor, orders: Tensor, exemplars: Exemplars, allowed: Tensor
     ) -> Peaks:
         """(B, `WINDOWS`) peaks in (B, C, s, s) features, of the (B, P) `allowed` prototypes."""
-        main, search = exemplars.main.nonzero()[:, 0], self.scene_search
+        main, search = (exemplars.main & ~exemplars.secondary).nonzero()[:, 0], self.scene_search
+        allowed = allowed[:, exemplars.prototype]
         angle, mirrored = even_turns(search.turns, scenes.device)
         turns = numbers(search.turns * (1 + self.mirror), scenes.device)
         upright = turns[:: search.turns]
@@ -60,11 +61,15 @@ class WindowSearch(nn.Module):
             scenes, orders, exemplars, main[None], angle[at_once], mirrored[at_once]
         )
         if self.rotation and len(main) > TURNED:
-            best = peaks.value.unflatten(1, (len(main), -1)).amax(2).where(allowed, -torch.inf)
+            best = (
+                peaks.value.unflatten(1, (len(main), -1))
+                .amax(2)
+                .where(allowed[:, main], -torch.inf)
+            )
             chosen = main[best_of(best, TURNED_OF_MANY)[1]]
             more = self._peaks(scenes, orders, exemplars, chosen, angle[turns], mirrored[turns])
             peaks = Peaks.cat([peaks, more], 1)
-        value = peaks.value.where(picked(allowed, exemplars.prototype[peaks.exemplar]), -1)
+        value = peaks.value.where(picked(allowed, peaks.exemplar), -1)
         kept = _distinct(value, peaks.pose)
         return peaks.map(lambda column: picked(column, kept))
 
