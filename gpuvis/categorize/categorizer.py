@@ -504,7 +504,7 @@ class Categorizer(Stage):
             raise GpuvisError(
                 "the paper's method takes one masked object; detect needs the default decision"
             )
-        return Detector(self.flow(), batch_size)
+        return Detector(self.flow(), self._starting_weights()[1], batch_size)
 
     def _network(self, images: Images, batch_size: int | None = None) -> Network:
         weights = self.gallery().weights if self.fitted else self._starting_weights()[0]

@@ -46,7 +46,7 @@ class Comparer(nn.Module):
         unlike = (regions.kind[:, None] == Kind.WHOLE) != (exemplars.kind == Kind.WHOLE)
         return terms | {
             "doubt": regions.doubt[:, None] + exemplars.doubt,
-            "background": unlike.float(),
+            "background": (unlike & ~exemplars.main).float(),
             "secondary": exemplars.secondary.float().expand(shape),
             "chance": exemplars.chance.expand(shape),
             "region": regions.doubt.new_ones(1).expand(shape),

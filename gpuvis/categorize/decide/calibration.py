@@ -27,7 +27,8 @@ class Calibration(Stage):
             nearest other one. It scores 0.5.
         trust: the coefficients of a logistic regression, from `Decider`'s facts about a decision
             to the probability that it is right.
-        objects: likewise, to the probability that a "blob" or a "window" in a scene is an object.
+        scenes: factors on some weights for objects in scenes, which lie at any angle and distance.
+        objects: likewise, to the probability that a proposal of each of `Detector`'s kinds is an object.
     """
 
     def __init__(
@@ -35,17 +36,24 @@ class Calibration(Stage):
         weights: WeightTable | None = None,
         borderline: dict[str, float] | None = None,
         trust: dict[str, float] | None = None,
+        scenes: dict[str, float] | None = None,
         objects: dict[str, dict[str, float]] | None = None,
     ) -> None:
         super().__init__()
         self.weights = weights or _derived()["weights"]
         self.borderline = borderline or _derived()["borderline"]
         self.trust = trust or _derived()["trust"]
+        self.scenes = scenes or _derived()["scenes"]
         self.objects = objects or _derived()["objects"]
 
     def settings(self) -> dict[str, Any]:
         """Only what differs from calibration.json, so that a saved model follows a new one."""
         return {n: None if v == _derived()[n] else v for n, v in super().settings().items()}
+
+    def in_scenes(self, weights: WeightTable, free: list[str]) -> WeightTable:
+        """The weights for `detect`, in which only the `free` terms' differ."""
+        changed = self.scenes.keys() & free
+        return weights | {name: [w * self.scenes[name] for w in weights[name]] for name in changed}
 
     def scale(self, weights: WeightTable) -> float:
         """The distance, in nats, that scores 0.5."""
@@ -64,10 +72,9 @@ class Calibration(Stage):
         """(B,) probabilities, from (B,) facts."""
         return _logistic(self.trust, facts)
 
-    def objectness(self, facts: dict[str, Tensor], is_blob: Tensor) -> Tensor:
-        """(N,) probabilities, from (N,) facts."""
-        blob, window = (_logistic(self.objects[kind], facts) for kind in ("blob", "window"))
-        return blob.where(is_blob, window)
+    def objectness(self, kind: str, facts: dict[str, Tensor]) -> Tensor:
+        """(N,) probabilities, from (N,) facts about proposals of one kind."""
+        return _logistic(self.objects[kind], facts)
 
 
 def _logistic(coefficients: dict[str, float], facts: dict[str, Tensor]) -> Tensor:

@@ -10,16 +10,25 @@ from torch import Tensor
 from gpuvis.categorize.detect.scene import Scene
 from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.locator import COARSE
-from gpuvis.categorize.locate.masking import SHADOW, SurfaceMask, dilated, edge_strength, mean_under
+from gpuvis.categorize.locate.masking import (
+    SHADOW,
+    SurfaceMask,
+    dilated,
+    edge_strength,
+    eroded,
+    mean_under,
+)
 from gpuvis.categorize.locate.views import Views
-from gpuvis.categorize.pose import scaling
+from gpuvis.categorize.pose import composed, scaling
 from gpuvis.categorize.sampling import cell_points, warped
 from gpuvis.core.table import Table
 
 GRID = (384, 1536)  # least and most cells along the scene's longer side; a cell is three pixels
 LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
 LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
-ROUGH = 0.012  # mean step between cells, from which a surface is searched too
+ROUGH = 0.008  # step between coarse cells from which a surface is not smooth there
+PLAIN_SHARE = 0.7  # of a plain surface is smooth, and it shows along this share of the border
+RIM = 3  # cells around a subject
 MOST_BLOBS = 2000  # the largest are kept
 ROOM = 1.3  # times a blob's size that is cut out around it
 CROP_SIDE = 128  # pixels
@@ -34,6 +43,7 @@ class Blobs(Table):
         centre, half: (N, 2) and (N,) the square around each, in the scene's unit coordinates.
         area: (N,) as a share of that whole square's.
         maps: the (1, 1, s, s) marks, which are 0 on the surface, and its (1, 3, c, c) colour.
+        plain: whether the surface is smooth, and shows along the whole border.
     """
 
     number: Tensor
@@ -41,6 +51,7 @@ class Blobs(Table):
     half: Tensor
     area: Tensor
     maps: tuple[Tensor, Tensor]
+    plain: bool
 
     @classmethod
     def of(cls, scene: Scene, masking: SurfaceMask) -> Self:
@@ -60,8 +71,15 @@ class Blobs(Table):
         most.scatter_reduce_(0, owner[:, None].expand_as(values), values, "amax")
         centre, half = (most[:, :2] - most[:, 2:4]) / 2, (most[:, :2] + most[:, 2:4]).amax(1) / 2
         area = owner.bincount(minlength=len(number)) / side**2
-        blobs = cls(number, centre, half, area, (marks[None].float(), surface.colour))
-        blobs = blobs.take((half * side > LEAST_CELLS + 2) & (most[:, 4] > LEAST_PEAK))
+        real = (half * side > LEAST_CELLS + 2) & (most[:, 4] > LEAST_PEAK)
+        marks = (
+            deviation.new_zeros(side * side)
+            .index_copy_(0, cells, (number * real)[owner].float())
+            .view_as(deviation)
+        )
+        blobs = cls(
+            number, centre, half, area, (marks, surface.colour), _is_plain(coarse, marks)
+        ).take(real)
         return blobs.take(blobs.area.argsort(descending=True, stable=True)[:MOST_BLOBS])
 
     def alone(self, scene: Scene) -> Views:
@@ -75,15 +93,32 @@ class Blobs(Table):
         surface = F.interpolate(surface, CROP_SIDE, mode="bilinear")
         return scene.crops(surface.lerp_(squares[:, :3], kept), self.centre, half)
 
-    def unexplained(self, scene: Scene, settled: Tensor) -> Tensor:
+    def unexplained(self, settled: Tensor) -> Tensor:
         """(1, 1, s, s) 1 where the scene may show objects beside the (N,) `settled` blobs."""
         marks = self.maps[0].long()
-        shown = scene.whole(marks.shape[-1])
-        steps = edge_strength(shown[:, :3])
-        # On a rough surface, an object may differ in nothing but its outline.
-        rough = mean_under(steps, shown[:, 3:] * (marks == 0)) > ROUGH
-        flags = steps.new_zeros(int(marks.max()) + 1).index_copy_(
+        flags = self.half.new_zeros(int(marks.max()) + 1).index_copy_(
             0, self.number, (~settled).float()
         )
-        flags[:1] = rough
-        return dilated(dilated(flags[marks] * shown[:, 3:]))
+        # On a surface that is not plain, an object may differ in nothing but its outline.
+        flags[:1] = not self.plain
+        return dilated(dilated(flags[marks]))
+
+    def under(self, subject: Tensor, pose: Tensor) -> dict[str, Tensor]:
+        """The (N,) shares of (N, c, c) subjects in (N, 2, 3) poses, and of their rims, that are blob."""
+        subject = F.pad(subject[:, None], (RIM,) * 4)
+        side = subject.shape[-1]
+        wider = scaling(pose.new_full((1,), side / (side - 2 * RIM)), pose.new_zeros(2))
+        blob = warped((self.maps[0] > 0).float(), composed(pose, wider)[None], side).transpose(
+            1, 2
+        )[0]
+        near = dilated((subject > 0.5).float())
+        rim = dilated(dilated(near)) - near
+        return {"inside": mean_under(blob, subject), "rim": mean_under(blob, rim)}
+
+
+def _is_plain(coarse: Tensor, marks: Tensor) -> bool:
+    """Of a (1, 4, c, c) picture, in which the (1, 1, s, s) marks are above 0 on blobs."""
+    shown = coarse[:, 3:].floor()
+    bare = shown * (F.adaptive_max_pool2d(marks, coarse.shape[-1]) == 0)
+    smooth = mean_under((edge_strength(coarse[:, :3]) < ROUGH).float(), bare)
+    return bool(smooth.minimum(mean_under(bare, shown - eroded(shown, 2))) > PLAIN_SHARE)

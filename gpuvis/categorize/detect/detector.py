@@ -17,10 +17,11 @@ from gpuvis.categorize.detect.tiles import TileSearch
 from gpuvis.categorize.flow import Flow
 from gpuvis.categorize.gallery import Gallery
 from gpuvis.categorize.locate.locator import Located
+from gpuvis.categorize.locate.masking import SurfaceMask, mean_under
 from gpuvis.categorize.locate.regions import Kind, Regions
 from gpuvis.categorize.locate.windows import Peaks, windows
 from gpuvis.categorize.pose import box_under, composed, scale_of, scaling
-from gpuvis.categorize.sampling import box_around, warped
+from gpuvis.categorize.sampling import box_around, smoothed, warped
 from gpuvis.core.detections import BatchDetections
 from gpuvis.core.device import chunks, numbers
 from gpuvis.core.images import Images
@@ -28,13 +29,18 @@ from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 from gpuvis.features.geometry import inverted
 
-SETTLED = 0.85  # probability from which a blob is one object, and is not searched
-LIKELY = 0.4  # probability from which a proposal is reported
+KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain surface
+PEAK_FACTS = ("peak", "inside", "rim")
+SETTLED = 0.75  # probability from which a blob is one object, and is not searched
+LIKELY = 0.3  # probability from which a proposal is reported
 APART = 0.3  # doubt below which a blob is reported although it matches nothing
 UNKNOWN = 0.3  # score below which such a blob gets no label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
-OVERLAP = 0.45  # share of the smaller one's area that two objects may have in common
-LEAST_PEAK = 0.1  # correlation above chance from which a peak is tried
+OVERLAP = 0.4  # share of the smaller one's area that two objects may have in common
+CERTAIN = 0.9  # probability from which no peak within an object is tried
+OUTLINED = 0.5  # correlation that it is worth to lie on a blob with the bare surface all around
+MOST_PEAKS = 4096
+FIRST_ROUND = 32  # peaks
 CPU_BYTES_PER_REGION, CUDA_BYTES_PER_REGION = 2**18, 2**23  # these size the chunks
 
 
@@ -48,6 +54,7 @@ class Proposals(Table):
         facts: (N, F) in the order of `names`.
         probability: (N,) that each is one whole object of the model's categories.
         apart: (N,) whether it lies alone on a surface.
+        kind: (N,) its place in `KINDS`.
     """
 
     scores: Tensor
@@ -59,6 +66,7 @@ class Proposals(Table):
     facts: Tensor
     probability: Tensor
     apart: Tensor
+    kind: Tensor
     names: tuple[str, ...]
 
     def boxes(self) -> Tensor:
@@ -67,12 +75,15 @@ class Proposals(Table):
 
 
 class Detector(nn.Module):
-    """Blobs on a surface come first. What they leave unexplained gets a sliding search."""
+    """Blobs on a surface come first. What they leave unexplained gets a sliding search.
 
-    def __init__(self, flow: Flow, batch_size: int | None = None) -> None:
+    `free` are the terms whose weights the user has not set.
+    """
+
+    def __init__(self, flow: Flow, free: list[str], batch_size: int | None = None) -> None:
         super().__init__()
         assert flow.search is not None
-        self.flow, self.batch_size = flow, batch_size
+        self.flow, self.free, self.batch_size = flow, free, batch_size
         self.decider = Decider(flow.calibration, flow.matcher.describer)
         self.search = TileSearch(flow.search, flow.matcher.describer)
 
@@ -115,25 +126,55 @@ class Detector(nn.Module):
 
     def forward(self, scene: Scene, gallery: Gallery) -> Iterator[tuple[Proposals, Evidence]]:
         """Yields all that is worth matching in a scene, chunk by chunk, each as a picture."""
-        wanted = scene.whole(64)[:, 3:]
-        if self.flow.locator.masking is not None:
-            blobs = Blobs.of(scene, self.flow.locator.masking)
-            probability = torch.zeros_like(blobs.half)
-            for at in self._chunks(blobs.half):
-                located = self.flow.locator.as_they_are(blobs.take(at).alone(scene))
-                if len(located.objects):
-                    evidence = self.flow.matched(
-                        self.flow.started(located, gallery), located.objects, Kind.MASKED
-                    )
-                    proposals = self._judged(evidence, torch.zeros_like(probability[at]))
-                    probability[at] = proposals.probability
-                    yield proposals, evidence
-            wanted = blobs.unexplained(scene, probability > SETTLED)
-        if peaks := self.search(scene, gallery.exemplars, wanted):
-            peaks = _promising(peaks, gallery)
-            for at in self._chunks(peaks.value):
-                evidence = self._windows(scene, gallery, peaks.take(at))
-                yield self._judged(evidence, peaks.value[at]), evidence
+        blobs = Blobs.of(scene, self.flow.locator.masking or SurfaceMask())
+        gallery = replace(
+            gallery, weights=self.flow.calibration.in_scenes(gallery.weights, self.free)
+        )
+        probability = torch.zeros_like(blobs.half)
+        for at in self._chunks(blobs.half):
+            located = self.flow.locator.as_they_are(blobs.take(at).alone(scene))
+            if len(located.objects):
+                evidence = self.flow.matched(
+                    self.flow.started(located, gallery), located.objects, Kind.MASKED
+                )
+                proposals = self._judged(
+                    evidence, "blob", dict.fromkeys(PEAK_FACTS, torch.zeros_like(probability[at]))
+                )
+                probability[at] = proposals.probability
+                yield proposals, evidence
+        if peaks := self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED)):
+            yield from self._tried(scene, gallery, blobs, peaks)
+
+    def _tried(
+        self, scene: Scene, gallery: Gallery, blobs: Blobs, peaks: Peaks
+    ) -> Iterator[tuple[Proposals, Evidence]]:
+        """Matches the peaks, the best first, until a round of them holds no more objects."""
+        subjects, kind = gallery.exemplars.subject, "piece" if blobs.plain else "window"
+        peaks = peaks.take(peaks.value.argsort(descending=True, stable=True)[:MOST_PEAKS])
+        facts = {"peak": peaks.value, **blobs.under(subjects[peaks.exemplar], peaks.pose)}
+        promise = peaks.value + blobs.plain * OUTLINED * (facts["inside"] - facts["rim"])
+        order = promise.argsort(descending=True, stable=True)
+        first, second, shared, area = shared_areas(
+            subjects[peaks.exemplar[order]], peaks.pose[order]
+        )
+        same = shared > SAME_PEAK * (area[first] + area[second] - shared)
+        waiting, count = survivors(first[same], second[same], len(order)), FIRST_ROUND
+        # A peak that lies mostly within a certain object is a part of it.
+        within = shared > OVERLAP * area[second]
+        probability = torch.zeros_like(area)
+        while len(turn := waiting.nonzero()[:count, 0]):
+            for at in self._chunks(turn):
+                rows = order[turn[at]]
+                evidence = self._windows(scene, gallery, peaks.take(rows))
+                proposals = self._judged(
+                    evidence, kind, {name: v[rows] for name, v in facts.items()}
+                )
+                probability[turn[at]] = proposals.probability
+                yield proposals, evidence
+            if not (found := int((probability[turn] > LIKELY).sum())):
+                return
+            waiting[turn], count = False, max(FIRST_ROUND, 2 * found)
+            waiting[second[within & (probability[first] > CERTAIN)]] = False
 
     def _chunks(self, rows: Tensor) -> list[slice]:
         each = CUDA_BYTES_PER_REGION if rows.is_cuda else CPU_BYTES_PER_REGION
@@ -148,18 +189,18 @@ class Detector(nn.Module):
         located = Located(views, ~views.masked, *[Regions.none(side, subject.device)] * 2)
         return self.flow.matched(Evidence.none(located, gallery, None), regions, Kind.WINDOW)
 
-    def _judged(self, evidence: Evidence, peak: Tensor) -> Proposals:
+    def _judged(self, evidence: Evidence, kind: str, known: dict[str, Tensor]) -> Proposals:
+        """Proposals of a kind that `Calibration.objects` knows, with (N,) facts that are `known`."""
         decisions, (row, slot) = self.decider(evidence), self.decider.best_matches(evidence)
         regions, matches = evidence.regions.take(row), evidence.matches
-        facts = dict(zip(matches.names, matches.terms[row, slot].unbind(1), strict=True))
-        facts |= self.decider.facts(evidence, row, slot) | {
-            "peak": peak,
+        facts = dict(zip(matches.names, matches.terms[row, slot].unbind(1), strict=True)) | known
+        shown = smoothed(regions.canvas[:, 3:], regions.subject.shape[-1], 0.6)
+        facts |= {
             "own_doubt": regions.doubt,
+            "shown": mean_under(shown, regions.subject[:, None]),
+            "side": scale_of(regions.to_original).log(),
         }
-        facts["shown"] = (F.adaptive_avg_pool2d(regions.canvas[:, 3], 24) * regions.subject).sum(
-            (1, 2)
-        ) / regions.subject.sum((1, 2)).clamp(min=1e-6)
-        masked, found = regions.kind == Kind.MASKED, decisions.scores.amax(1) > 0
+        found = decisions.scores.amax(1) > 0
         outline = F.interpolate(regions.subject[:, None], MASK_SIDE, mode="bilinear")
         mask = F.interpolate(regions.canvas[:, 3:], MASK_SIDE, mode="bilinear").where(
             regions.masked, outline
@@ -172,8 +213,9 @@ class Detector(nn.Module):
             mask=mask[:, 0],
             to_original=regions.to_original,
             facts=torch.stack(list(facts.values()), 1),
-            probability=self.decider.calibration.objectness(facts, masked) * found,
-            apart=masked & found & (regions.doubt < APART),
+            probability=self.decider.calibration.objectness(kind, facts) * found,
+            apart=found & (regions.doubt < APART) & (kind == "blob"),
+            kind=torch.full_like(row, KINDS.index(kind)),
             names=tuple(facts),
         )
 
@@ -220,16 +262,3 @@ def as_objects(
         size.round().long().expand(len(found), 2),
     )
     return objects.take(score.argsort(descending=True, stable=True))
-
-
-def _promising(peaks: Peaks, gallery: Gallery) -> Peaks:
-    """The highest distinct peaks."""
-    peaks = peaks.take(peaks.value.argsort(descending=True, stable=True)[:4096])
-    peaks = peaks.take(peaks.value > LEAST_PEAK)
-    if not len(peaks):
-        return peaks
-    first, second, shared, area = shared_areas(
-        gallery.exemplars.subject[peaks.exemplar], peaks.pose
-    )
-    clash = shared > SAME_PEAK * (area[first] + area[second] - shared)
-    return peaks.take(survivors(first[clash], second[clash], len(peaks)))

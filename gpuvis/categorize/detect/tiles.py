@@ -43,18 +43,18 @@ class TileSearch(nn.Module):
         centre, half, found = centre[rows], half[rows], []
         angle, mirrored = self.search.turns(half.device)
         orders = self.describer.orders(exemplars.coarse)
-        every = numbers(len(exemplars), half.device)
+        main = (exemplars.main & ~exemplars.secondary).nonzero()[:, 0]
         templates = self.search.scene_search.templates(
-            exemplars.objects(every), orders, angle, mirrored
+            exemplars.objects(main), orders, angle, mirrored
         )
         for at in chunks(len(rows), 128 * TILE**2, half.device):
             canvas = scene.cut(rows[at], centre[at], half[at], TILE)
             features = self.describer.features(canvas[:, :3])
             features = features * smoothed(canvas[:, 3:], features.shape[-1], 0.75)
-            value, best, place = self._best_places(features, templates, exemplars.chance)
+            value, best, place = self._best_places(features, templates, exemplars.chance[main])
             turn = best % len(angle)
             pose = similarity(place[..., 2], angle[turn], mirrored[turn], place[..., :2])
-            peaks = Peaks(value, best // len(angle), pose)
+            peaks = Peaks(value, main[best // len(angle)], pose)
             smooth = smoothed(features, features.shape[-1] // 2, refinement.BLUR)
             pose = refined_peaks(peaks, smooth, orders, exemplars)
             pose = composed(scaling(half[at, None], centre[at])[:, None], pose)
