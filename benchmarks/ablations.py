@@ -2,22 +2,14 @@
 
 from collections.abc import Callable
 
-from gpuvis.categorize import Categorizer, ColourHistogram, Occlusion
-from gpuvis.hierarchy import ConceptualSpace, Gestalt, Hierarchy, SynchronousMatcher
+from gpuvis.categorize import BlockVerifier, Categorizer, Occlusion
+from gpuvis.hierarchy import ConceptualSpace, Hierarchy
 
 ABLATIONS: dict[str, Callable[[], Categorizer]] = {
     "default": Categorizer,
-    "rotation search alone": lambda: Categorizer(hierarchy=None),
-    "hierarchy's poses alone": lambda: Categorizer(searched=False, traced=4),
-    "its poses, wider beams": lambda: Categorizer(
-        searched=False,
-        traced=4,
-        hierarchy=Hierarchy(matcher=SynchronousMatcher(beam=96, matches=4)),
-    ),
-    "its poses, with Gestalt": lambda: Categorizer(
-        searched=False, traced=4, hierarchy=Hierarchy(grouping=Gestalt())
-    ),
-    "without colour": lambda: Categorizer(colour=ColourHistogram(weight=0)),
+    "rigid verification": lambda: Categorizer(verifier=BlockVerifier(reach=0)),
+    "with the paper's poses too": lambda: Categorizer(traced=2),
+    "the paper's poses alone": lambda: Categorizer(searched=False, traced=4),
     "without occlusion guesses": lambda: Categorizer(occlusion=Occlusion(sides=0)),
     "paper: count": Categorizer.paper,
     "paper: coverage": lambda: Categorizer.paper(decision="coverage"),

@@ -7,8 +7,9 @@ python -m benchmarks.accuracy imbalance claim ablations --trials 2 --views 090-0
 
 import argparse
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,14 @@ from benchmarks.accuracy_suites import (
     Suite,
     categorizer_subject,
     embedding_subject,
+    field_suites,
     prepare,
     visual_words_subject,
 )
 from benchmarks.embeddings import EMBEDDINGS, Embedding
+from benchmarks.markdown import header, row
 from gpuvis.categorize import Categorizer
-from gpuvis.datasets.labelled import CANONICAL_VIEW
+from gpuvis.datasets.labelled import CANONICAL_VIEW, labelled_samples
 from gpuvis.errors import GpuvisError
 from gpuvis.evaluation.matches import count_matches, leads
 from gpuvis.evaluation.protocols import Trial, grouped
@@ -43,6 +46,40 @@ def suites(options: argparse.Namespace) -> Iterator[str]:
     """Percent right, and the AUROC for a category left out of the upright suite's prototypes."""
     subjects = {SUBJECTS[name]: _subject(name, options) for name in options.subjects}
     return _accuracy_table(subjects, options.suites or list(SUITES), options)
+
+
+def field(options: argparse.Namespace) -> Iterator[str]:
+    """Percent right on real pictures. A peer gets the better of upright and turned prototypes."""
+    chosen = field_suites(options.data, prototypes=options.shots, propagate=options.propagate)
+    prepared = [prepare(suite, options.data, ()) for suite in chosen.values()]
+    yield from header(["", "mean", *chosen])
+    for name in options.subjects:
+        take, turns = _subject(name, options), (1, 4) if name in EMBEDDINGS else (1,)
+        outcomes = [
+            [Outcome.joined(take(replace(suite, peer_turns=n), trials)) for n in turns]
+            for suite, trials in prepared
+        ]
+        percent = [max(100 * outcome.right.mean() for outcome in tried) for tried in outcomes]
+        yield row([SUBJECTS[name], *(f"{p:.1f}" for p in [np.mean(percent), *percent])])
+
+
+def suggestions(options: argparse.Namespace) -> Iterator[str]:
+    """Percent of a field set that is right after labelling as many images as it has categories."""
+    chosen, rng, rows = field_suites(options.data), np.random.default_rng(0), []
+    for suite in chosen.values():
+        samples = [s for s in labelled_samples(options.data / suite.folder) if not s.example]
+        model, labels = Categorizer().to(options.device), np.array([s.label for s in samples])
+        pictures, count = Reader(model, suite.settings).queries(samples), len(set(labels))
+        picks = [model.suggest(pictures, count)]
+        picks += [rng.permutation(len(samples))[:count] for _ in range(options.draws)]
+        given = [
+            model.fit([pictures[n] for n in some], labels[some])(pictures).labels for some in picks
+        ]
+        percent = 100 * np.mean(np.array(given) == labels, 1)
+        rows.append((percent[0], percent[1:].mean()))
+    yield from header(["", "mean", *chosen])
+    for title, figures in zip(("`suggest`", "at random"), np.transpose(rows), strict=True):
+        yield row([title, *(f"{p:.1f}" for p in [figures.mean(), *figures])])
 
 
 def ablations(options: argparse.Namespace) -> Iterator[str]:
@@ -80,9 +117,9 @@ def imbalance(options: argparse.Namespace) -> Iterator[str]:
             right.setdefault(label, []).append(np.mean(rows, 0))
     means = {label: np.mean(shares, 0) for label, shares in right.items()}
     means["mean"] = np.mean(list(means.values()), 0)
-    yield from _header(["60% of the queries", *means])
+    yield from header(["60% of the queries", *means])
     for index, call in enumerate(("plain call", "`propagate`")):
-        yield _row([call, *(f"{100 * shares[index]:.1f}" for shares in means.values())])
+        yield row([call, *(f"{100 * shares[index]:.1f}" for shares in means.values())])
 
 
 def claim(options: argparse.Namespace) -> Iterator[str]:
@@ -99,17 +136,21 @@ def claim(options: argparse.Namespace) -> Iterator[str]:
             given == sample.label for given, sample in zip(labels, trial.queries, strict=True)
         ]
     leading = np.sum([leads(mean) for mean in means], 0)
-    yield from _header(["prototype", *model.categories, "own category leads"])
-    for own, row in enumerate(np.mean(means, 0)):
-        cells = [f"**{count:.1f}**" if count == row.max() else f"{count:.1f}" for count in row]
-        yield _row([model.categories[own], *cells, f"{leading[own]} of {len(trials)}"])
+    yield from header(["prototype", *model.categories, "own category leads"])
+    for own, counts in enumerate(np.mean(means, 0)):
+        cells = [
+            f"**{count:.1f}**" if count == counts.max() else f"{count:.1f}" for count in counts
+        ]
+        yield row([model.categories[own], *cells, f"{leading[own]} of {len(trials)}"])
     yield (
         f"\n{leading.sum()} of {len(leading) * len(trials)} prototypes have the most matches with "
         f"their own category. The count labels {np.mean(right):.1%} of the queries rightly."
     )
 
 
-TABLES = {table.__name__: table for table in (suites, imbalance, claim, ablations)}
+TABLES = {
+    table.__name__: table for table in (field, suggestions, suites, imbalance, claim, ablations)
+}
 
 
 def _subject(name: str, options: argparse.Namespace) -> Subject:
@@ -117,7 +158,7 @@ def _subject(name: str, options: argparse.Namespace) -> Subject:
         return embedding_subject(Embedding(name, options.device, options.cache))
     if name == "words":
         return visual_words_subject(options.device)
-    return categorizer_subject(Categorizer, options.device)
+    return categorizer_subject(partial(Categorizer, embedding=options.embedding), options.device)
 
 
 def _prepared(suite: Suite, options: argparse.Namespace) -> tuple[Suite, list[Trial]]:
@@ -133,21 +174,13 @@ def _accuracy_table(
 ) -> Iterator[str]:
     prepared = {name: _prepared(SUITES[name], options) for name in names}
     with_auroc = "upright" in names
-    yield from _header(["", *names, *["left-out AUROC"] * with_auroc])
+    yield from header(["", *names, *["left-out AUROC"] * with_auroc])
     for title, take in subjects.items():
         outcomes = {name: Outcome.joined(take(*prepared[name])) for name in names}
         cells = [f"{100 * outcome.right.mean():.1f}" for outcome in outcomes.values()]
-        yield _row([title, *cells, *([f"{outcomes['upright'].auroc:.3f}"] if with_auroc else [])])
+        yield row([title, *cells, *([f"{outcomes['upright'].auroc:.3f}"] if with_auroc else [])])
     counts = (sum(len(trial.queries) for trial in trials) for _, trials in prepared.values())
-    yield _row(["decisions", *map(str, counts), *[""] * with_auroc])
-
-
-def _header(cells: Sequence[str]) -> list[str]:
-    return [_row(cells), _row(["---"] + ["---:"] * (len(cells) - 1))]
-
-
-def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    yield row(["decisions", *map(str, counts), *[""] * with_auroc])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -160,6 +193,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--subjects", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
     add("--suites", nargs="+", choices=SUITES)
     add("--ablations", nargs="+", metavar="NAME")
+    add("--shots", type=int, default=1, help="prototypes for each category of a field set")
+    add("--propagate", action="store_true", help="on the field sets")
+    add("--embedding", metavar="NAME", help="for gpuvis")
+    add("--draws", type=int, default=2, help="random choices that `suggest` is compared with")
     add("--views", nargs="+", default=VIEWS, help="of ETH-80")
     add("--trials", type=int, default=Settings.trials, help="per view")
     add("--data", type=Path, default=os.environ.get("GPUVIS_DATA"), help="default: $GPUVIS_DATA")
@@ -167,7 +204,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--device", default="cpu")
     options = parser.parse_args(arguments)
     if options.data is None:
-        parser.error("give --data or set GPUVIS_DATA: a folder with eth80, silhouettes and photos")
+        parser.error(
+            "give --data or set GPUVIS_DATA: a folder with field, eth80, silhouettes and photos"
+        )
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"no table {min(unknown)!r}; use {', '.join(TABLES)}")
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from gpuvis.evaluation.run import fit_trial
 from gpuvis.evaluation.settings import Settings
 
 VIEWS = ("090-000", "090-045", "066-027", "045-180")
+FIELD_TRIALS = 3
 PEER_TURNS = 8  # rotations of each prototype that a peer stores where objects lie anyhow
 
 
@@ -48,6 +49,12 @@ SUITES = {
     "silhouettes": Suite("silhouettes", peer_turns=PEER_TURNS, peer_mirror=True),
     "photos": Suite("photos"),
 }
+
+
+def field_suites(data: Path, **settings: Any) -> dict[str, Suite]:
+    """One suite for each folder in `field/`, with three choices of prototypes."""
+    chosen = Settings(**{"trials": FIELD_TRIALS, **settings})
+    return {f.name: Suite(f"field/{f.name}", chosen) for f in sorted(data.glob("field/*/"))}
 
 
 def prepare(suite: Suite, data: Path, views: Sequence[str]) -> tuple[Suite, list[Trial]]:
@@ -150,7 +157,9 @@ def embedding_subject(embed: Embedding) -> Subject:
         keys = {sample: (suite.folder, sample.name, changes, degrees, mirror) for sample in samples}
         for chunk in in_chunks([sample for sample in samples if keys[sample] not in vectors]):
             arrays = (change(s) if change else read_array(s.source, s.mask) for s in chunk)
-            squares = [square(Image.fromarray(array)) for array in arrays]
+            squares = [
+                square(Image.fromarray(array), suite.folder.startswith("field")) for array in arrays
+            ]
             squares = [ImageOps.mirror(image) for image in squares] if mirror else squares
             rows = embed([image.rotate(degrees, Image.Resampling.BILINEAR) for image in squares])
             vectors.update(zip([keys[sample] for sample in chunk], rows, strict=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -22,14 +22,23 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH_SIZES = {"cpu": 16, "cuda": 256}
 
 
-def square(image: Image.Image) -> Image.Image:
-    """What a peer sees: a masked object centred on black, or else the whole picture."""
+def square(image: Image.Image, padded: bool = False) -> Image.Image:
+    """What a peer sees: a masked object centred on black, or else the whole picture.
+
+    That is stretched, as the networks were trained, or `padded` with its border's colour.
+    """
     if image.mode == "RGBA":
         box = np.reshape(image.getbbox(), (2, 2))
         centre, reach = box.mean(0), (0.5 + BORDER) * np.ptp(box, axis=0).max()
         on_black = Image.new("RGB", image.size)
         on_black.paste(image, mask=image)
         image = on_black.crop((*(centre - reach), *(centre + reach)))
+    elif padded:
+        pixels = np.array(image)
+        rim = np.concatenate([pixels[[0, -1]].reshape(-1, 3), pixels[:, [0, -1]].reshape(-1, 3)])
+        return ImageOps.pad(
+            image, (SIDE, SIDE), color=tuple(np.median(rim, 0).astype(int).tolist())
+        )
     return image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
 
 
