@@ -36,6 +36,7 @@ SMALL = 0.25  # share of a picture's side; a smaller thing is read again from th
 ROOM = 2.0  # times its own size that is read around it
 HOPELESS = 0.85  # doubt from which a mask is not tried
 WORSE = 0.2  # nor is one that is this much more doubtful than another of its picture
+BIAS = (0.03, 0.0, 0.06)
 SAME = 0.97  # two masks are one if this share of each lies within a cell of the other
 SUBJECT = 0.8  # in unit coordinates, how far from a picture's middle its subject tends to lie
 
@@ -183,7 +184,7 @@ class Locator(nn.Module):
         found = main_things(surface.deviation(colours).mul_(shown), rim)
         doubt = doubts(steps, shown, rim, found, self.masking.roughness)
         # From here on, dimension 0 is the picture and 1 its masks, the least doubtful first.
-        bias = 0.03 * numbers(count, rows.device)
+        bias = doubt.new_tensor(BIAS)
         ranked, order = (doubt.view(count, -1).T + bias).sort(stable=True)
         order = order * len(rows) + numbers(len(rows), rows.device)[:, None]
         masks = found.flatten(1)[order]
