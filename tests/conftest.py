@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -6,12 +7,22 @@ import pytest
 import torch
 from hypothesis import settings
 
+sys.path.append(str(Path(__file__).parents[1]))  # for `benchmarks`, which is not installed
+pytest_plugins = ["devices.plugin"]
+
 matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def pytest_generate_tests(metafunc):
+    """A test that takes a `device` runs on each one that there is."""
+    if "device" in metafunc.fixturenames:
+        names = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        metafunc.parametrize("device", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def device(request):
     return torch.device(request.param)
 

@@ -1,27 +1,33 @@
-"""On CUDA, torch compiles the kernel of a `bmm` with an inner dimension of 1, which needs `cc`."""
+"""`CudaRules` notices what it should, and the toolbox keeps to it with a length of one."""
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from devices.rules import CudaRules
 
 import gpuvis as gv
 from gpuvis import bases, blocks
 from gpuvis.features import ScaleSpace, gaussian_blur
 
 
-class NoOuterProducts(TorchDispatchMode):
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        assert func.overloadpacket is not torch.ops.aten.bmm or args[0].shape[2] != 1
-        return func(*args, **(kwargs or {}))
-
-
 def noise(*shape):
     return torch.rand(*shape, generator=torch.Generator().manual_seed(0))
 
 
-def test_an_outer_product_is_noticed():
-    with pytest.raises(AssertionError), NoOuterProducts():
-        noise(2, 3, 1) @ noise(2, 1, 3)
+@pytest.mark.parametrize(
+    ("call", "objection"),
+    [
+        (lambda: noise(2, 3, 1) @ noise(2, 1, 3), "compiler"),
+        (lambda: noise(3, 3).long() @ noise(3, 3).long(), "integers"),
+        (lambda: noise(3, 3).nanmedian(1), "deterministic"),
+        (lambda: noise(3, 3).median(0), "deterministic"),
+        (lambda: torch.arange(3).bincount(noise(3)), "deterministic"),
+        (lambda: noise(3).scatter_reduce_(0, torch.arange(3), noise(3), "prod"), "deterministic"),
+        (lambda: noise(3).histc(), "deterministic"),
+    ],
+)
+def test_what_cuda_refuses_is_noticed(call, objection):
+    with pytest.raises(AssertionError, match=objection), CudaRules():
+        call()
 
 
 @pytest.mark.parametrize("stage", [gv.KMeans, gv.PCA, gv.FastICA])
@@ -29,7 +35,7 @@ def test_an_outer_product_is_noticed():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_learning_with_one_row_column_or_component(stage, shape, weighted):
     x = noise(*shape)
-    with NoOuterProducts():
+    with CudaRules():
         model = stage(1).fit(x, noise(*shape[:-1]) if weighted else None)
         getattr(model, "inverse_transform", torch.clone)(model(x))
 
@@ -51,5 +57,5 @@ def test_learning_with_one_row_column_or_component(stage, shape, weighted):
     ],
 )
 def test_other_calls_with_a_length_of_one(call):
-    with NoOuterProducts():
+    with CudaRules():
         call()
