@@ -61,7 +61,12 @@ def duration(seconds: float) -> str:
 
 
 def table_line(row: Row, ours: Measure, peer: Measure | None = None) -> str:
+    if not row.timed:
+        return f"| {row.title} |  |  |  |  | {ours.quality} |"
     memory, quality, against, ratio = f"{ours.memory / 1e6:.0f}", ours.quality, "", ""
+    if row.images:
+        rate = f"{row.images / ours.seconds:,.0f} images a second"
+        quality = f"{rate}, {quality}" if quality else rate
     if peer and row.peer:
         against = f"{row.peer.name}, {duration(peer.seconds)}"
         ratio = f"{peer.seconds / ours.seconds:.{2 if peer.seconds < 10 * ours.seconds else 0}f}x"
@@ -70,12 +75,12 @@ def table_line(row: Row, ours: Measure, peer: Measure | None = None) -> str:
     return f"| {' | '.join([row.title, duration(ours.seconds), against, ratio, memory, quality])} |"
 
 
-def run(case: Case, device: torch.device, data: Path | None) -> bool:
+def run(case: Case, device: torch.device, data: Path | None, trial: bool = False) -> bool:
     """Prints a case's rows. A case that fails is reported, and the others still run."""
     try:
         with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-            for row in case(Setup(device, Path(scratch), data)):
-                print(table_line(row, *measure(row)), flush=True)
+            for row in case(Setup(device, Path(scratch), data, trial)):
+                print(table_line(row, *measure(row, once=trial or not row.timed)), flush=True)
     except Exception as error:
         if not (reason := why_missing(error)):
             print(f"{case.__name__} failed:\n{traceback.format_exc()}", file=sys.stderr)
@@ -96,6 +101,9 @@ def main() -> int:
         default=os.environ.get("GPUVIS_DATA") or None,
         help="the folder of real images (default: $GPUVIS_DATA)",
     )
+    parser.add_argument(
+        "--trial", action="store_true", help="run each row once, on tiny inputs where it has them"
+    )
     arguments = parser.parse_args()
     if arguments.data and not arguments.data.is_dir():
         parser.error(f"{arguments.data} is not a folder")
@@ -105,12 +113,12 @@ def main() -> int:
         parser.error(str(error))
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    print(machine(device))
+    print("A trial: its figures mean nothing." if arguments.trial else machine(device))
     passed = True
     for name, members in groupby(cases, group):
         print(f"\n### {name.replace('_', ' ').capitalize()}\n\n{HEADER}")
         for case in members:
-            passed &= run(case, device, arguments.data)
+            passed &= run(case, device, arguments.data, arguments.trial)
     return int(not passed)
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import gpuvis as gv
 from benchmarks.harness import Row, Setup, Side, case, threaded
-from gpuvis.core.counting import OperationCount
+from benchmarks.pictures import on_device
 from gpuvis.datasets import demo_pictures
 
 VIEWS = ("090-135", "090-315")  # of ETH-80
@@ -57,9 +57,9 @@ def nearest_prototype(
 def categorize(setup: Setup) -> Iterator[Row]:
     files, labels = eth80_files(setup)
     known = files[:80:10], labels[:80:10]
-    repeats = CUDA_REPEATS if setup.device.type == "cuda" else 1
-    asked = [file for number, file in enumerate(files) if number % 10] * repeats
-    quality = right([label for number, label in enumerate(labels) if number % 10] * repeats)
+    repeats, step = setup.size(1, cuda=CUDA_REPEATS, trial=1), setup.size(1, trial=20)
+    asked = [file for number, file in enumerate(files) if number % 10][::step] * repeats
+    quality = right([label for number, label in enumerate(labels) if number % 10][::step] * repeats)
     model = gv.Categorizer().to(setup.device).fit(*known)
     ours = Side(lambda: model(asked).labels, quality=quality)
     title = f"`Categorizer`, {len(asked):,} masked PNG files, 8 prototypes"
@@ -82,9 +82,13 @@ def categorize_unmasked(setup: Setup) -> Iterator[Row]:
         "objects on a plain surface": (files[:80], labels[:80]),
         "photographs": (photos[:80], [photo.parent.name for photo in photos[:80]]),
     }
+    step = setup.size(1, trial=10)
     for kind, (paths, truth) in sets.items():
-        known, asked = (paths[::10], truth[::10]), [p for n, p in enumerate(paths) if n % 10]
-        quality = right([label for number, label in enumerate(truth) if number % 10])
+        known, asked = (
+            (paths[::10], truth[::10]),
+            [p for n, p in enumerate(paths) if n % 10][::step],
+        )
+        quality = right([label for number, label in enumerate(truth) if number % 10][::step])
         model = gv.Categorizer().to(setup.device).fit(*known)
         resnet = nearest_prototype("resnet18", setup, *known)
         yield Row(
@@ -94,20 +98,15 @@ def categorize_unmasked(setup: Setup) -> Iterator[Row]:
         )
 
 
-def on_device(pictures: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
-    """(B, C, H, W) uint8."""
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).to(device)
-
-
 @case
 def categorizer_scaling(setup: Setup) -> Iterator[Row]:
-    few, many = demo_pictures(1), demo_pictures(125)
-    pictures, truth = demo_pictures(8, seed=1)
+    few, many = demo_pictures(1), demo_pictures(setup.size(125, trial=2))
+    pictures, truth = demo_pictures(setup.size(8, trial=1), seed=1)
     small, large = (gv.Categorizer().to(setup.device) for _ in range(2))
     yield Row("`Categorizer.fit`, 8 prototypes", Side(lambda: small.fit(*few)))
-    yield Row("`Categorizer.fit`, 1,000 prototypes", Side(lambda: large.fit(*many)))
+    yield Row(f"`Categorizer.fit`, {len(many[0]):,} prototypes", Side(lambda: large.fit(*many)))
 
-    batch, repeats = on_device(pictures, setup.device), 160 if setup.device.type == "cuda" else 10
+    batch, repeats = on_device(pictures, setup.device), setup.size(10, cuda=160, trial=2)
     more = batch.repeat(repeats, 1, 1, 1)
     for model, images, times in ((small, batch, 1), (small, more, repeats), (large, batch, 1)):
         yield Row(
@@ -115,53 +114,30 @@ def categorizer_scaling(setup: Setup) -> Iterator[Row]:
             Side(lambda m=model, x=images: m(x).labels, quality=right(truth * times)),
         )
     yield Row("`explain`, one image", Side(lambda: small.explain(pictures[0])))
-    yield Row(
-        "`propagate`, 64 images", Side(lambda: small.propagate(batch).labels, quality=right(truth))
-    )
 
 
 @case
-def categorizer_launches(setup: Setup) -> Iterator[Row]:
-    """What a GPU would have to launch and wait for, for one chunk."""
-    from skimage.data import astronaut
-
-    photograph, (known, labels) = astronaut()[::2, ::2], demo_pictures(1)
-    on_surface = demo_pictures(4, seed=1, surface=True)[0]
-    usual = gv.Categorizer().to(setup.device).fit(known, labels)
-    mixed = gv.Categorizer().to(setup.device)
-    mixed.fit([*known[:6], on_surface[-1], photograph], [*labels[:6], labels[-1], "photograph"])
-    kinds = {
-        "masked": (usual, demo_pictures(4, seed=1)[0]),
-        "on a plain surface": (usual, on_surface),
-        "cluttered": (usual, [photograph] * 32),
-        "and prototypes of every kind": (mixed, on_surface[:16] + [photograph] * 16),
-    }
-
-    def launches(run: Callable[[], object]) -> str:
-        with OperationCount() as count:
-            run()
-        return f"{count.operations:,} operations, {count.syncs} syncs"
-
-    for kind, (model, pictures) in kinds.items():
-        run = partial(model, on_device(pictures, setup.device), batch_size=len(pictures))
-        side = Side(run, quality=lambda _, run=run: launches(run))
-        yield Row(f"`Categorizer`, one chunk of 32 images, {kind}", side)
-
-
-@case
-def agreement_with_the_cpu(setup: Setup) -> Iterator[Row]:
-    if setup.device.type == "cpu":
-        return
-    files = sorted(setup.data.glob("eth80/*/*-*.*"))
-    known = sorted(setup.data.glob("eth80/*/*-090-000.*"))[::10]
-    labels = [file.parent.name.rstrip("0123456789") for file in known]
-    expected = gv.Categorizer().fit(known, labels)(files).labels
-    model = gv.Categorizer().to(setup.device).fit(known, labels)
-
-    def same(found: list[str | None]) -> str:
-        return f"{np.mean(np.array(found) == np.array(expected)):.1%} as on the CPU"
-
+def collections(setup: Setup) -> Iterator[Row]:
+    """The calls that compare images with each other, and `fit` where it has to find the masks."""
+    known = demo_pictures(setup.size(3, trial=1), surface=True)
     yield Row(
-        f"`Categorizer`, {len(files):,} ETH-80 files",
-        Side(lambda: model(files).labels, quality=same),
+        f"`Categorizer.fit`, {len(known[0])} prototypes on a surface",
+        Side(lambda: gv.Categorizer().to(setup.device).fit(*known)),
     )
+    fitted = gv.Categorizer().to(setup.device).fit(*demo_pictures())
+    unfitted = gv.Categorizer().to(setup.device)
+    for per_category in (setup.size(8, trial=1), setup.size(80, trial=2)):
+        pictures, truth = demo_pictures(per_category, seed=1)
+        batch = on_device(pictures, setup.device)
+
+        def covered(picks: list[int], truth: list[str] = truth) -> str:
+            return f"{len({truth[pick] for pick in picks})} of 8 categories"
+
+        yield Row(
+            f"`propagate`, {len(batch)} images",
+            Side(lambda batch=batch: fitted.propagate(batch).labels, quality=right(truth)),
+        )
+        yield Row(
+            f"`suggest`, 8 of {len(batch)} images",
+            Side(partial(unfitted.suggest, batch, 8), quality=covered),
+        )

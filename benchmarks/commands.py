@@ -60,7 +60,7 @@ def command_line(setup: Setup) -> Iterator[Row]:
     image, figure = min(known.glob("*/*")), setup.scratch / "why.png"
     explain = gpuvis("explain", model, image, "-o", figure, "--device", device)
     yield Row("`gpuvis explain`", Side(explain))
-    yield categorizing(setup, 400)
+    yield categorizing(setup, setup.size(400, trial=200))
 
 
 @case
@@ -74,7 +74,7 @@ def photographs(setup: Setup) -> Iterator[Row]:
         folder = setup.scratch / "photos" / label
         folder.mkdir(parents=True)
         Image.fromarray(pixels.astype(np.uint8)).save(folder / "0.jpg", quality=92)
-        for number in range(1, 8):
+        for number in range(1, setup.size(8, trial=1)):
             shutil.copy(folder / "0.jpg", folder / f"{number}.jpg")
     paths = sorted(map(str, setup.scratch.glob("photos/*/*")))
     model, table = gv.Categorizer().to(setup.device).fit(*demo_pictures()), setup.scratch / "t.csv"

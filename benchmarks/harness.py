@@ -49,11 +49,21 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Setup:
-    """What a case is given: the device, and an empty folder that is removed afterwards."""
+    """What a case is given: the device, and an empty folder that is removed afterwards.
+
+    A `trial` only shows that the case runs, so it may take tiny inputs.
+    """
 
     device: torch.device
     scratch: Path
     data_folder: Path | None
+    trial: bool = False
+
+    def size(self, usual: int, *, trial: int, cuda: int | None = None) -> int:
+        """The one of these sizes that suits the run. A GPU may need more to keep it busy."""
+        if self.trial:
+            return trial
+        return cuda if cuda is not None and self.device.type == "cuda" else usual
 
     @property
     def data(self) -> Path:
@@ -80,11 +90,17 @@ class Side:
 
 @dataclass(frozen=True)
 class Row:
-    """A job and its input in Markdown, how gpuvis does it, and how the peer does, if any."""
+    """A job and its input in Markdown, how gpuvis does it, and how the peer does, if any.
+
+    With a number of `images`, the row also says how many gpuvis does in a second. A row that is
+    not `timed` shows only its quality.
+    """
 
     title: str
     ours: Side
     peer: Side | None = None
+    images: int = 0
+    timed: bool = True
 
 
 @dataclass(frozen=True)
@@ -136,8 +152,8 @@ def command(*arguments: object) -> Callable[[], str]:
     return lambda: subprocess.run(words, check=True, capture_output=True, text=True).stdout
 
 
-def measure(row: Row) -> list[Measure]:
-    """Runs the sides once to warm up, once for their memory, and then in turns for their time."""
+def measure(row: Row, once: bool = False) -> list[Measure]:
+    """Runs the sides to warm up, for their memory, and in turns for their time; or only `once`."""
     sides, first = [row.ours], [_watched(row.ours)]
     if row.peer:
         try:
@@ -147,7 +163,7 @@ def measure(row: Row) -> list[Measure]:
             if not (reason := why_missing(error)):
                 raise
             print(f"{row.peer.name} skipped for {row.title}: {reason}", file=sys.stderr)
-    quick = [index for index, run in enumerate(first) if run.seconds < SLOW_SECONDS]
+    quick = [index for index, run in enumerate(first) if run.seconds < SLOW_SECONDS and not once]
     times: list[list[float]] = [[] for _ in sides]
     for index in quick:
         first[index] = _watched(sides[index])
