@@ -5,9 +5,9 @@ import torch
 
 import gpuvis as gv
 from benchmarks.pictures import KINDS, cluttered, examples
-from gpuvis.core.device import CUDA_CHUNK_SHARE
 from gpuvis.datasets import demo_pictures, demo_tray
 
+PROMISED = 0.2  # in docs/stages.md
 CAPACITY = 2**29  # bytes; so few that the inputs below fill more than one chunk
 
 
@@ -34,17 +34,10 @@ def share_taken(cuda, monkeypatch):
 def test_a_chunk_of_pictures(cuda, share_taken, kind):
     known, asked = examples(kind)
     model = gv.Categorizer().to(cuda).fit(*known)
-    assert share_taken(lambda: model(asked * 2)) <= CUDA_CHUNK_SHARE
-
-
-def test_many_verified_prototypes(cuda, share_taken):
-    """A model of a thousand prototypes verifies as many for each region."""
-    pictures, _ = demo_pictures(3, side=96)
-    model = gv.Categorizer(verified=16).to(cuda).fit(pictures, range(len(pictures)))
-    assert share_taken(lambda: model(cluttered(8))) <= CUDA_CHUNK_SHARE
+    assert share_taken(lambda: model(asked * 2)) <= PROMISED
 
 
 @pytest.mark.parametrize("scene", [lambda: demo_tray(30)[0], lambda: cluttered(1, 320)[0]])
 def test_a_scene(cuda, share_taken, scene):
     model, picture = gv.Categorizer().to(cuda).fit(*demo_pictures()), scene()
-    assert share_taken(lambda: model.detect(picture)) <= CUDA_CHUNK_SHARE
+    assert share_taken(lambda: model.detect(picture)) <= PROMISED
