@@ -25,7 +25,7 @@ OVERLAP = 0.5  # intersection over union from which a box is that of an object
 SEARCH_SIDE = 320  # pixels to which it reduces a tray
 SIZES = (36, 44, 54, 66)  # pixels there of an object's longer side; the trays' lie among these
 TURNS = 24
-LEAST_CORRELATION = 0.5
+LEAST_CORRELATION = 0.75
 SAME_OBJECT = 0.2  # intersection over union from which the weaker of two finds is dropped
 
 Found: TypeAlias = tuple[Sequence[str | None], np.ndarray]  # labels, and (N, 4) boxes

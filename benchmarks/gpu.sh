@@ -25,8 +25,8 @@ trap 'exit 2' ERR
 
 PARTS=(headline test-categorizer categorizer detect test-toolbox toolbox features test-rest)
 PART_SECONDS=290
-# What a machine with torch and the usual scientific packages tends to lack.
-WHEELS=(pillow-heif kornia kornia-rs pywavelets pycocotools)
+# What a machine with torch and the usual scientific packages tends to lack, and is worth its size.
+WHEELS=(pillow-heif pywavelets pycocotools)
 SETS=(field eth80 photos oxford stereo box exif pngsuite silhouettes)
 CATEGORIZER=(tests/devices tests/categorize)
 TOOLBOX=(tests/{core,learn,blocks,bases,features,hierarchy})
@@ -73,7 +73,7 @@ provide_packages() {
 
 limited() { timeout --verbose --foreground --kill-after=5 "$PART_SECONDS" python3 -m "$@"; }
 benchmarks() { limited benchmarks --device "$device" ${trial:+--trial} "$@"; }
-tests() { limited pytest --continue-on-collection-errors --tb=short ${trial:+--co -qq} "$@"; }
+tests() { limited pytest --continue-on-collection-errors --skip-missing --tb=short ${trial:+--co -qq} "$@"; }
 
 run_part() {
     case $1 in

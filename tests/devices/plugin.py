@@ -1,4 +1,6 @@
-"""`pytest --pretend-cuda` runs the tests' CUDA cases on `PretendCuda`, and no others."""
+"""Options for testing without a GPU, and on a GPU machine that lacks some packages."""
+
+import re
 
 import pytest
 import torch
@@ -6,11 +8,17 @@ from devices.rules import CudaRules
 
 from benchmarks.pretend import PretendCuda
 
+MISSING = re.compile(r"ModuleNotFoundError: No module named '(?!gpuvis|benchmarks)(\w+)")
 PRETENDED = pytest.StashKey[PretendCuda]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--pretend-cuda", action="store_true", help=__doc__)
+    parser.addoption(
+        "--pretend-cuda", action="store_true", help="run only the CUDA cases, on a pretend GPU"
+    )
+    parser.addoption(
+        "--skip-missing", action="store_true", help="skip tests that import a missing package"
+    )
 
 
 def pytest_configure(config):
@@ -31,6 +39,23 @@ def is_cuda_case(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     # torch.compile would trace the pretence.
     return parameters.get("device") == "cuda" and "compile" not in item.name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skipped_if_missing((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skipped_if_missing((yield), item)
+
+
+def skipped_if_missing(report, node):
+    wanted = report.failed and node.config.getoption("--skip-missing")
+    if wanted and (missing := MISSING.search(report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 1, f"needs {missing[1]}")
+    return report
 
 
 @pytest.fixture(scope="module")

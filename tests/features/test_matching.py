@@ -60,7 +60,7 @@ def test_a_twin_in_another_group_does_not_cancel_a_match():
 def test_features_bring_their_places(device):
     first, second = gv.SIFT().to(device)([texture(0), texture(0)[32:, 16:]])
     matches = gv.match_descriptors(first, second)
-    assert (matches.first_xy - matches.second_xy).median(0).values.tolist() == pytest.approx(
+    assert (matches.first_xy - matches.second_xy).cpu().median(0).values.tolist() == pytest.approx(
         [16, 32], abs=0.01
     )
 
