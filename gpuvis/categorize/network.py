@@ -87,7 +87,7 @@ class Network:
         for located in flow.locator.chunks(self.images, self.batch_size):
             own = gallery.category[done : done + len(located.views), None]
             barred = FORBIDDEN * ((own == gallery.category) | ~gallery.evidence)
-            yield flow(located, gallery, barred).distances().clamp_(max=FORBIDDEN)
+            yield flow(located, gallery, barred).distances().clamp(max=FORBIDDEN)
             done += len(own)
 
     def neighbours(self, count: int) -> Neighbours:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.selection import least_by
+from gpuvis.core.device import upload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -145,7 +146,8 @@ class Result:
 def category_numbers(labels: list[str], device: torch.device) -> Tensor:
     """(P,) each label's place among the sorted, distinct labels."""
     places = {label: place for place, label in enumerate(sorted(set(labels)))}
-    return torch.tensor([places[label] for label in labels], dtype=torch.long, device=device)
+    category = torch.tensor([places[label] for label in labels], dtype=torch.long, device="cpu")
+    return upload(category, device)
 
 
 def category_scores(prototype_scores: Tensor, labels: list[str]) -> Tensor:

@@ -55,7 +55,13 @@ def smoothed(maps: Tensor, side: int, reach: float) -> Tensor:
 
 
 def resampled(
-    maps: Tensor, size: Tensor, rows: Tensor, centre: Tensor, half: Tensor, side: int
+    maps: Tensor,
+    size: Tensor,
+    rows: Tensor,
+    centre: Tensor,
+    half: Tensor,
+    side: int,
+    widest: float | None = None,
 ) -> Tensor:
     """Antialiased squares of pictures, as (N, C, side, side). Beyond a picture, its rim repeats.
 
@@ -64,13 +70,15 @@ def resampled(
         size: (N, 2) width and height of each square's picture, whose longer side spans -1..1.
         rows: (N,) each square's picture.
         centre, half: (N, 2) and (N,) each square's centre and half its side.
+        widest: a close bound on `half`, if one is known. It spares a wait for the GPU.
     """
     channels, cells_per_unit = maps.shape[1], size.amax(1, keepdim=True) / 2
     step = half[:, None] * cells_per_unit
     middle = (centre * cells_per_unit).add_(size - 1, alpha=0.5)
     places = middle[..., None].addcmul(step[..., None], cell_centres(side, maps.device))
     reach = (step * (2 / side)).clamp_(min=1)[..., None, None]
-    cells, weights = _taps(places, reach, float(reach.max()), size[..., None, None])
+    longest = float(reach.max()) if widest is None else widest * max(maps.shape[2:]) / side
+    cells, weights = _taps(places, reach, max(longest, 1), size[..., None, None])
     for axis in (1, 0):
         # A bag adds up a few whole rows, which is several times faster than a matrix of weights.
         planes = rows[:, None] * channels + numbers(channels, maps.device)

@@ -17,7 +17,7 @@ Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
-CUDA_CHUNK_SHARE = 0.2  # of the memory that is free
+CUDA_CHUNK_SHARE = 0.14  # of the free memory; with the chunks inside it, a chunk takes up to 0.2
 CUDA_CHUNK_BYTES = 8 * 2**30  # at most, since some kernels index with 32 bits
 # cuBLAS, cuDNN, cuFFT, cuSOLVER, the driver and the CPU's allocator raise a plain RuntimeError.
 NO_MEMORY = re.compile(r"_ALLOC(ATION)?_FAILED|out of memory|DefaultCPUAllocator")
@@ -121,3 +121,9 @@ def constant(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answe
 def numbers(count: int, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """A constant `torch.arange(count)`, which spares short loops a kernel."""
     return torch.arange(count, dtype=dtype, device=device)
+
+
+@constant
+def listed(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """A constant `torch.tensor(values)`. Each upload of a list would wait for the GPU."""
+    return torch.tensor(values, device=device)

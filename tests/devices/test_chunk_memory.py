@@ -37,6 +37,13 @@ def test_a_chunk_of_pictures(cuda, share_taken, kind):
     assert share_taken(lambda: model(asked * 2)) <= PROMISED
 
 
+def test_many_verified_prototypes(cuda, share_taken):
+    """A model of a thousand prototypes verifies as many for each region."""
+    pictures, _ = demo_pictures(3, side=96)
+    model = gv.Categorizer(verified=16).to(cuda).fit(pictures, range(len(pictures)))
+    assert share_taken(lambda: model(cluttered(8))) <= PROMISED
+
+
 @pytest.mark.parametrize("scene", [lambda: demo_tray(30)[0], lambda: cluttered(1, 320)[0]])
 def test_a_scene(cuda, share_taken, scene):
     model, picture = gv.Categorizer().to(cuda).fit(*demo_pictures()), scene()

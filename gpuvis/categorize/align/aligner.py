@@ -17,7 +17,7 @@ from gpuvis.categorize.describe.feature_map import sampled
 from gpuvis.categorize.locate.regions import Kind, Regions
 from gpuvis.categorize.pose import even_turns, is_upright, similarity, turn_of
 from gpuvis.categorize.selection import best_of, least_by, picked
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunks, numbers
 from gpuvis.core.table import Table
 from gpuvis.learn.distances import highest
 
@@ -118,7 +118,9 @@ class Aligner(nn.Module):
         ]
         fit, candidates = torch.cat([f[0] for f in found]), Candidates.cat([f[1] for f in found])
         # A mask that came with its picture is right, and so are the centre and size that it gives.
-        loose = (~regions.given).nonzero()[:, 0]
+        loose = numbers(len(regions), listed.device)
+        if weights.kind == Kind.MASKED:
+            loose = (~regions.given).nonzero()[:, 0]
         for at in (
             chunks(len(loose), BYTES_PER_PAIR * listed.shape[1], listed.device)
             if len(loose)

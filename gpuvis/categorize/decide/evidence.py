@@ -96,6 +96,10 @@ class Evidence:
 
     def distances(self) -> Tensor:
         """(B, P) each prototype's distance in its best region; `FORBIDDEN` without any."""
+        return self._distances
+
+    @cached_property
+    def _distances(self) -> Tensor:
         least = torch.full_like(self.prior, FORBIDDEN)
         for regions, _, matches in self.rounds:
             owner = regions.owner[:, None].expand_as(matches.distances)

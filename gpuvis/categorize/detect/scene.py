@@ -10,6 +10,7 @@ from torch import Tensor
 from gpuvis.categorize.locate.views import Views
 from gpuvis.categorize.pose import box_under
 from gpuvis.categorize.sampling import cell_points, inside
+from gpuvis.core.device import numbers
 from gpuvis.io.decode import Picture
 
 SCENE_SIDE = 4096  # pixels to which a larger picture is reduced
@@ -41,7 +42,8 @@ class Scene(Views):
         step = half * (max(self.levels[0].shape[2:]) / side)
         level = step.log2().round_().clamp_(0, len(self.levels) - 1).long()
         points = cell_points(side, half.device)[:2].T
-        order, counts = level.argsort(stable=True), level.bincount().tolist()
+        order = level.argsort(stable=True)
+        counts = (level[:, None] == numbers(len(self.levels), level.device)).sum(0).tolist()
         for colours, own in zip(self.levels, order.split(counts), strict=False):
             if len(own):
                 grid = (centre[own, None] / extent).addcmul(half[own, None, None] / extent, points)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gpuvis.categorize.pose import box_under, composed, scale_of
 from gpuvis.categorize.sampling import smoothed, warped
-from gpuvis.core.device import chunks
+from gpuvis.core.device import chunks, listed
 from gpuvis.features.geometry import inverted
 
 CELLS = 12  # per side, on which two masks are compared
@@ -20,7 +20,7 @@ def shared_areas(masks: Tensor, poses: Tensor) -> tuple[Tensor, Tensor, Tensor, 
         area of each mask.
     """
     small, scale = smoothed(masks, CELLS, 0.6), scale_of(poses)
-    box = box_under(poses, poses.new_tensor([-0.8, -0.8, 0.8, 0.8]))
+    box = box_under(poses, listed((-0.8, -0.8, 0.8, 0.8), poses.device))
     before = (box[:, None, :2] < box[:, 2:]).all(2)
     first, second = (before & before.T).triu_(1).nonzero().T
     lesser = first.where(scale[first] < scale[second], second)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuvis.categorize.locate.views import Views
-from gpuvis.core.device import numbers
+from gpuvis.core.device import listed, numbers
 
 DIFFERENT = 0.02  # of the range of values; what is nearer to a border's colour may belong to it
 STRAY = 0.15  # nothing in a border differs this much; JPEG's ringing stays below
@@ -64,7 +64,7 @@ def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         end = torch.stack([places.where(full, len(places)).amin(1), (places * full).amax(1)], 1)
         beyond = (places < end[:, :1] - 1) | (places > end[:, 1:] + 1)
         # A line that was reduced is blurred, so its neighbour may be the one that shows the step.
-        inner = (end + places.new_tensor([1, -1])).clamp(0, len(places) - 1)
+        inner = (end + listed((1, -1), places.device)).clamp(0, len(places) - 1)
         total = apart.sum(across)
         ends.append(end)
         shares.append(count[rows, end].maximum(count[rows, inner]))

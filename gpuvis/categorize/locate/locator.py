@@ -148,7 +148,8 @@ class Locator(nn.Module):
 
     def _located(self, views: Views, rows: Tensor, zoom: bool = True) -> Located:
         evidence = torch.zeros_like(views.masked)
-        given, unmasked = rows[views.masked[rows]], rows[~views.masked[rows]]
+        masked, order = views.masked[rows].sort(stable=True)
+        unmasked, given = rows[order].tensor_split([len(rows) - int(masked.sum())])
         parts = Regions.none(self.framing.side, rows.device)
         objects = [parts]
         if len(given):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.sampling import box_around, cell_points, smoothed
-from gpuvis.core.device import constant
+from gpuvis.core.device import constant, listed
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.features.extrema import neighbourhood_max
@@ -105,7 +105,8 @@ class SurfaceMask(Stage):
     def cropped(self, pictures: Tensor) -> Surface:
         """A model for pictures cut so tightly that only their corners show the surface."""
         colours, shown = pictures[:, :3], (pictures[:, 3:] > 0).float()
-        corners = box_around(shown[:, 0])[:, [0, 1, 2, 1, 0, 3, 2, 3]].view(-1, 1, 4, 2)
+        order = listed((0, 1, 2, 1, 0, 3, 2, 3), pictures.device)
+        corners = box_around(shown[:, 0])[:, order].view(-1, 1, 4, 2)
         seen = F.grid_sample(colours, CORNER * corners, align_corners=False)[:, :, 0]
         apart = (seen[..., None] - seen[:, :, None]).norm(dim=1).sum(2)
         colour = seen.take_along_dim(apart.argmin(1)[:, None, None], 2)[..., None].expand_as(

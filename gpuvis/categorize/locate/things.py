@@ -65,7 +65,7 @@ def main_things(deviation: Tensor, rim: Tensor) -> Tensor:
     near = (centre - centre[main]).norm(dim=1) < NEAR * (radius + radius[main])
     share = mass / mass[main]
     kept = (near & (share > SPECK)) | (~touches & (share > SIZEABLE))
-    kept[0] = False
+    kept[:1] = False
     return kept[labels].view_as(deviation).float()
 
 
@@ -80,8 +80,8 @@ def separate_pieces(things: Things) -> tuple[Things, Tensor]:
     largest = torch.zeros_like(things.doubt).scatter_reduce_(0, own, area, "amax")
     large = area > (SIZEABLE * largest[own]).clamp(min=LEAST_PIECE)
     large &= torch.zeros_like(largest).index_add_(0, own, large.float())[own] > 1
-    number = segment_topk(area, own, MOST_PIECES)
-    number = number[large[number]]
+    if len(number := large.nonzero()[:, 0]):
+        number = number[segment_topk(area[number], own[number], MOST_PIECES)]
     whole = own[number]
     found = (labels[whole] == number[:, None, None]).float()[:, None]
     return Things(found, things.owner[whole], things.doubt[whole]), whole
@@ -118,9 +118,9 @@ def cut_out(
     found, rows = things.found, numbers(len(things), crops.device)
     guides = torch.cat([surface.colour, dilated(found), -dilated(-found)], 1)
     size = centre.new_full(centre.shape, found.shape[-1])
-    colour, near, interior = resampled(guides, size, rows, centre, half, crops.shape[-1]).split(
-        [3, 1, 1], 1
-    )
+    widest = 1 + MARGIN * 2 / found.shape[-1]  # see `crop_of`
+    guides = resampled(guides, size, rows, centre, half, crops.shape[-1], widest)
+    colour, near, interior = guides.split([3, 1, 1], 1)
     fine = replace(surface, colour=colour).deviation(crops[:, :3])
     level = (dilated(dilated(fine)) * OUTLINE).clamp_(min=1)
     mask = fine.div_(level).sub_(1 - SOFTNESS / 2).div_(SOFTNESS).clamp_(0, 1).mul_(near)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.categorize.pose import box_under, composed, scaling
@@ -77,7 +78,7 @@ class Views:
         pixels = batch.float()
         colours, alpha = pixels.split(3, 1)
         alpha.div_(peaks[:, 3, None, None, None].clamp(min=1e-6))
-        torch.nn.functional.threshold_(alpha, INVISIBLE, 0)
+        F.threshold_(alpha, INVISIBLE, 0)
         masked = alpha.sum((1, 2, 3)) <= OPAQUE * size.prod(1)
         brightest = (peaks[:, :3].amax(1) / DARK).clamp(1e-6, white).where(~masked, white)
         colours.mul_(alpha / brightest[:, None, None, None])
@@ -123,12 +124,21 @@ class Views:
         limits = self.bounds[rows]
         boxes = boxes.clamp(limits[:, :2].repeat(1, 2), limits[:, 2:].repeat(1, 2))
         corners = box_under(self.to_original[rows], boxes) + 0.5
-        pictures = list(self.pictures)
+        pictures, changed = list(self.pictures), []
         for row, x0, y0, x1, y1 in torch.cat([rows[:, None], corners], 1).tolist():
             left, top = math.floor(x0 + 0.01), math.floor(y0 + 0.01)
             box = left, top, max(math.ceil(x1 - 0.01) - left, 1), max(math.ceil(y1 - 0.01) - top, 1)
             pictures[int(row)] = read_part(pictures[int(row)], box, max(side, DETAIL_SIDE))
-        return Views.of(pictures, side, self.size.device)
+            changed.append(pictures[int(row)])
+        new = Views.of(changed, side, self.size.device)
+        height, width = map(max, self.pixels.shape[2:], new.pixels.shape[2:])
+        pixels = [
+            F.pad(p, (0, width - p.shape[3], 0, height - p.shape[2]))
+            for p in (self.pixels, new.pixels)
+        ]
+        pairs = (self.size, new.size), (self.box, new.box), (self.masked, new.masked)
+        size, boxes, masked = (old.index_copy(0, rows, part) for old, part in pairs)
+        return Views(pixels[0].index_copy_(0, rows, pixels[1]), size, boxes, masked, pictures)
 
 
 def view_chunks(images: Images, side: int, count: int, device: torch.device) -> Iterator[Views]:
