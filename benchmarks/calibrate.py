@@ -55,7 +55,7 @@ UNKNOWN = 20  # unrelated photographs for each field set
 UNKNOWN_SHARE = 1.0  # how much one of them counts in the confidence, beside a query
 WHOLE_PICTURE = ("keypoints", "embedding")  # terms with one weight for all kinds of region
 UNFITTED = ("secondary",)  # no set with one prototype for each category has this term
-BORDERLINE = ("shape", "mismatch", "common", "layout", "colour", "texture")
+BORDERLINE = ("shape", "mismatch", "common", "colour", "texture")
 SPREAD = 5.0  # nats; the prior only holds weights that the data says nothing about
 STEPS = 25
 
@@ -203,7 +203,7 @@ def pictures(options: argparse.Namespace, numbers: dict[str, Any]) -> Iterator[s
         for name in sets
     }
     rows = {"all cues": dict.fromkeys(sets, weights), "set left out": left_out}
-    for cue in ("texture", "colour", "size", "layout", "keypoints", "common", "turned"):
+    for cue in ("texture", "colour", "size", "tied_size", "keypoints", "common", "turned"):
         rows[f"without {cue}"] = dict.fromkeys(sets, fit(sets, without=[cue]))
     yield from header(["", "field mean", *sets])
     for title, chosen in rows.items():

@@ -22,13 +22,13 @@ from gpuvis.datasets.labelled import Sample
 
 SIZE, OBJECTS, SCENES = (960, 720), 12, 4  # of a tray or pile; those for each view of ETH-80
 FOUND, RIGHT, WRONG = 0.5, 0.6, 0.45  # overlaps with a true box: for the F1, and for fitting
-MATCHED = ("mismatch", "shape", "colour", "layout")
+MATCHED = ("mismatch", "shape", "colour")
 FACTS = {
     "blob": (*MATCHED, "texture", "own_doubt"),
     "piece": (*MATCHED, "stretch", "shown", "inside", "rim"),
     "window": (*MATCHED, "peak", "chance", "shown"),
 }
-RESCALED = ["turned", "size", "texture", "colour", "layout", "doubt", "stretch", "common"]
+RESCALED = ["turned", "size", "tied_size", "texture", "colour", "doubt", "stretch", "common"]
 
 Labelled = tuple[
     object, list[str], Tensor

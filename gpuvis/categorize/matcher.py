@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gpuvis.categorize.align.aligner import Aligner
-from gpuvis.categorize.compare.comparer import Comparer
+from gpuvis.categorize.compare.comparer import Comparer, tied_size
 from gpuvis.categorize.decide.weights import FORBIDDEN, Weights
 from gpuvis.categorize.describe.describer import Described, Describer
 from gpuvis.categorize.gallery import Gallery
@@ -82,6 +82,10 @@ class Matcher(nn.Module):
         chosen = candidates.along_poses(best).map(lambda column: column[:, :, 0])
         terms = {name: values.gather(2, best)[..., 0] for name, values in aligned.items()}
         terms |= {name: values.gather(1, chosen.exemplar) for name, values in unaligned.items()}
+        if "size" in terms:
+            terms["tied_size"] = tied_size(
+                terms["size"], terms["mismatch"], category[chosen.exemplar]
+            )
         terms = _waived_for_copies(terms)
         distance = weights.total(terms) + picked(barred, chosen.exemplar)
         estimates = _estimates(rough - prior, distance).scatter_(1, chosen.exemplar, distance)

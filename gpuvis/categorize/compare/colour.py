@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gpuvis.categorize.compare.cue import Cue
 from gpuvis.categorize.locate.regions import Regions
+from gpuvis.categorize.sampling import smoothed
 from gpuvis.errors import GpuvisError
 
 UNKNOWN = 0.35  # distance to a black and white prototype: about that within a category
@@ -29,7 +30,9 @@ class ColourHistogram(Cue):
 
     def describe(self, regions: Regions) -> Tensor:
         """(R, bins * bins) square roots of the shares; all 0 for a black and white picture."""
-        colours, weights = regions.small_colours.flatten(2), regions.subject.flatten(1).square()
+        small = smoothed(regions.canvas, regions.subject.shape[-1], 0.625)
+        colours = (small[:, :3] / small[:, 3:].clamp(min=0.05).where(regions.masked, 1)).flatten(2)
+        weights = regions.subject.flatten(1).square()
         red, green, blue = colours.unbind(1)
         chroma = torch.stack([red - green, (red + green) / 2 - blue], 1)
         chroma /= colours.mean(1, keepdim=True) + DARK

@@ -22,7 +22,7 @@ from gpuvis.features.geometry import stretch
 
 UNRELATED = 0.45  # verified score of unrelated objects, which counts as one more rival
 EMPHASIS = 0.7  # raise it to weigh more the blocks that no other category matches
-PLAIN = 1e-3  # variance of the colours below which an object has no layout
+TIE = (0.45, 0.8)  # scores of the second category at which a tie begins, and is complete
 MAX_STRETCH = 3.0  # logarithm; a pose that has collapsed gets this
 
 
@@ -76,7 +76,6 @@ class Comparer(nn.Module):
             "shape": (1 - score) / (1 - rivals[:, None, None]),
             "mismatch": 1 - score,
             "common": (shares * exemplars.common[candidates.exemplar]).sum((3, 4)),
-            "layout": _layout(described.colours, exemplars, candidates),
             "stretch": stretched,
             **turn_terms(*turn_of(candidates.pose)),
         }
@@ -114,18 +113,11 @@ def _rivals(score: Tensor, category: Tensor) -> Tensor:
     return ((best * share).sum(1) + UNRELATED) / (share.sum(1) + 1)
 
 
-def _layout(colours: Tensor, exemplars: Exemplars, candidates: Candidates) -> Tensor:
-    """(R, K, M) in 0..1: how differently light, dark and colours are laid out in the two."""
-    exemplar, pose = candidates.exemplar[..., :1], candidates.pose
-    theirs = exemplars.colours[exemplar].flatten(4)
-    own = warped(colours, pose.flatten(1, 2), exemplars.colours.shape[-1], "border")
-    own = own.transpose(1, 2).flatten(3).unflatten(1, pose.shape[1:3])
-    weights = F.normalize(exemplars.coarse_subject(exemplar).flatten(3), 1, -1)[..., None, :]
-    own, theirs = (
-        (v - (v * weights).sum(-1, keepdim=True)) * weights.sqrt() for v in (own, theirs)
-    )
-    energy = own.square().sum((-2, -1)), theirs.square().sum((-2, -1))
-    cosine = ((own * theirs).sum((-2, -1)) + PLAIN) / (
-        (energy[0] + PLAIN) * (energy[1] + PLAIN)
-    ).sqrt()
-    return (1 - cosine) / 2
+def tied_size(size: Tensor, mismatch: Tensor, category: Tensor) -> Tensor:
+    """(R, K) the size's term again, as far as the shape fits a second category too.
+
+    Nails of two lengths differ in nothing else. All arguments are (R, K).
+    """
+    best = category.gather(1, mismatch.argmin(1, keepdim=True))
+    second = 1 - mismatch.where(category != best, 1).amin(1, keepdim=True)
+    return size * ((second - TIE[0]) / (TIE[1] - TIE[0])).clamp(0, 1)

@@ -1,6 +1,5 @@
 """`Decider`: from the evidence on a picture to its scores, its best match and a confidence."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.align.refinement import polished
@@ -9,12 +8,10 @@ from gpuvis.categorize.decide.decisions import Decisions
 from gpuvis.categorize.decide.evidence import Evidence
 from gpuvis.categorize.decide.weights import FORBIDDEN
 from gpuvis.categorize.describe.describer import Describer
-from gpuvis.categorize.locate.regions import Kind
 from gpuvis.categorize.pose import turn_of
 from gpuvis.categorize.selection import least_by, least_of_each
 
 MAX_LEAD = 8.0  # nats; a further lead says nothing more
-NONE = 1.15  # where "none of these" lies, in units of the distance that scores 0.5
 PROOF = 0.25  # each unit of support by keypoints takes this logarithm off a picture's distances
 
 
@@ -71,23 +68,12 @@ class Decider(nn.Module):
 
     def facts(self, evidence: Evidence, region: Tensor, slot: Tensor) -> dict[str, Tensor]:
         """The (B,) facts about these matches from which the confidence follows."""
-        gallery, matches, kind = evidence.gallery, evidence.matches, evidence.regions.kind[region]
+        gallery, matches = evidence.gallery, evidence.matches
         distances = least_by(evidence.distances(), gallery.category, len(gallery))
-        terms = dict(zip(matches.names, matches.terms[region, slot].unbind(1), strict=True))
-        scale = self.calibration.scale(gallery.weights)
         return {
             "lead": lead_of(distances),
-            "lead_over_none": lead_of(F.pad(distances, (0, 1), value=NONE * scale))
-            * (distances.amin(1) < NONE * scale),
-            "distance": distances.amin(1) / scale,
-            "mismatch": terms["mismatch"],
-            "doubt": terms["doubt"],
-            "shape": terms["shape"],
-            "layout": terms["layout"],
-            "colour": terms.get("colour", terms["layout"]),
-            "support": evidence.support,
-            "whole": (kind == Kind.WHOLE).float(),
-            "window": (kind == Kind.WINDOW).float(),
+            "distance": distances.amin(1) / self.calibration.scale(gallery.weights),
+            "shape": matches.terms[region, slot, matches.names.index("shape")],
         }
 
 

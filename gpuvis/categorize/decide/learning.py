@@ -28,7 +28,6 @@ FITTED = (
     "shape",
     "mismatch",
     "common",
-    "layout",
     "turned",
     "mirrored",
     "doubt",

@@ -28,7 +28,6 @@ class Described(Table):
         features: (R, C, s, s) the feature map.
         support: (R, 1, c, c) how much each cell's features belong to the object.
         coarse: (R, C, c, c) the features of the object alone, smoothed.
-        colours: (R, 3, c, c) the canvas.
         spectra, energy: see `Rings`; nothing is taken to be hidden.
         descriptors: (R, D) those of all cues, side by side.
         widths: how many of the D values each cue has.
@@ -37,7 +36,6 @@ class Described(Table):
     features: Tensor
     support: Tensor
     coarse: Tensor
-    colours: Tensor
     spectra: Tensor
     energy: Tensor
     descriptors: Tensor
@@ -65,7 +63,7 @@ class Describer(nn.Module):
         return orders_of(self.features, features)
 
     def _described(self, regions: Regions) -> Described:
-        features, colours = self.features(regions.colours()), regions.small_colours
+        features = self.features(regions.colours())
         shown = smoothed(regions.canvas[:, 3:], features.shape[-1], 0.75)
         features = features * shown.where(~regions.masked, 1)
         subject = regions.subject[:, None]
@@ -80,7 +78,6 @@ class Describer(nn.Module):
             features=features,
             support=support,
             coarse=coarse,
-            colours=colours,
             spectra=rings.spectra[:, 0],
             energy=rings.energy,
             descriptors=torch.cat([features.new_empty(len(regions), 0), *descriptors], 1),

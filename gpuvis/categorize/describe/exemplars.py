@@ -10,7 +10,7 @@ from gpuvis.categorize.align.refinement import REFINEMENT_CELLS, reduced
 from gpuvis.categorize.compare.verification import BlockVerifier
 from gpuvis.categorize.describe.describer import Described
 from gpuvis.categorize.locate.regions import Regions
-from gpuvis.categorize.sampling import smoothed, warped
+from gpuvis.categorize.sampling import warped
 from gpuvis.core.table import Table
 
 
@@ -21,7 +21,6 @@ class Exemplars(Table):
     Attributes:
         template: (E, C + 1, n, n) features and support on the verifier's grid, at half precision.
         coarse: (E, C, r, r) the object's features on the grid on which poses are refined.
-        colours: (E, 3, r, r) likewise.
         subject, kind, doubt, given: as in `Regions`.
         spectra, energy, descriptors: as in `Described`.
         prototype: (E,) the prototype that each lies in.
@@ -33,7 +32,6 @@ class Exemplars(Table):
 
     template: Tensor
     coarse: Tensor
-    colours: Tensor
     subject: Tensor
     kind: Tensor
     doubt: Tensor
@@ -58,7 +56,6 @@ class Exemplars(Table):
         return cls(
             template=torch.cat(list(maps), 1).half(),
             coarse=warped(reduced(described.coarse), identity, REFINEMENT_CELLS)[:, :, 0],
-            colours=warped(described.colours, identity, REFINEMENT_CELLS)[:, :, 0],
             subject=regions.subject,
             kind=regions.kind,
             doubt=regions.doubt,
@@ -77,7 +74,3 @@ class Exemplars(Table):
         """(N, C, n, n) the features of (N,) exemplars, without those of their background."""
         template = self.template.index_select(0, rows).float()
         return template[:, :-1] * template[:, -1:]
-
-    def coarse_subject(self, rows: Tensor) -> Tensor:
-        """(..., r, r) the subject of (...) exemplars, on the grid of their `colours`."""
-        return smoothed(self.subject[rows], REFINEMENT_CELLS, 0.6)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from gpuvis.categorize.pose import box_under
-from gpuvis.categorize.sampling import box_around, smoothed
+from gpuvis.categorize.sampling import box_around
 from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.images import luma
 from gpuvis.core.table import Table
@@ -66,12 +65,6 @@ class Regions(Table):
     def colours(self) -> Tensor:
         """(R, 3, S, S) the canvases, never black inside a mask."""
         return torch.lerp(self.canvas[:, :3], self.canvas[:, 3:], OUTLINE * self.masked)
-
-    @cached_property
-    def small_colours(self) -> Tensor:
-        """(R, 3, c, c) the canvases' own colours, on the cells of `subject`."""
-        small = smoothed(self.canvas, SUBJECT_CELLS, 0.625)
-        return small[:, :3] / small[:, 3:].clamp(min=0.05).where(self.masked, 1)
 
     def of_picture(self, index: int) -> "Regions":
         """The regions of one picture, as if it were the only one."""
