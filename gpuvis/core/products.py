@@ -1,4 +1,4 @@
-"""Large matrix products at a CPU's full speed."""
+"""Matrix products that are fast on a CPU and need no compiler on CUDA."""
 
 import math
 
@@ -16,6 +16,9 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     Where `right` is a single matrix, a CPU takes this as a 1 x 1 convolution, which on AMD
     processors is over twice as fast. The choice ignores the batch, so that its rounding does too.
     """
+    if left.shape[-1] == right.shape[-2] == 1:
+        # On CUDA, torch would need a C compiler to build the kernel of a batched outer product.
+        return left * right
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
     large = rows * depth * columns >= LEAST_WORK and min(rows, depth, columns) >= LEAST_SIDE
     single = math.prod(right.shape[:-2]) == 1 and right.ndim <= left.ndim

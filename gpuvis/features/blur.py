@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, constant, full_precision, upload
-from gpuvis.learn.points import batch_product
+from gpuvis.core.products import matmul
 
 LANES = 16  # float32 values in the widest CPU vector
 SMALL_SIDE = 48  # pixels; up to here two matrix products take less time than starting convolutions
@@ -44,8 +44,8 @@ def blur_in_steps(images: Tensor, sigmas: tuple[float, ...], levels: Tensor) -> 
 def _by_products(images: Tensor, sigmas: tuple[float, ...]) -> Tensor:
     """(..., L, H, W) the levels of `blur_in_steps`, all at once."""
     down, across = (_matrices(sigmas, side, images.device) for side in images.shape[-2:])
-    rows = batch_product(images.flatten(0, -2), across.transpose(0, 1).flatten(1))
-    return batch_product(down.mT, rows.view(*images.shape[:-1], len(sigmas), -1).transpose(-2, -3))
+    rows = matmul(images.flatten(0, -2), across.transpose(0, 1).flatten(1))
+    return matmul(down.mT, rows.view(*images.shape[:-1], len(sigmas), -1).transpose(-2, -3))
 
 
 def _by_convolutions(images: Tensor, sigma: float) -> Tensor:

@@ -12,6 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from gpuvis.core.products import matmul
 from gpuvis.core.table import Table
 from gpuvis.features.geometry import (
     determinant,
@@ -23,7 +24,6 @@ from gpuvis.features.geometry import (
     stretch,
     turn,
 )
-from gpuvis.learn.points import batch_product
 
 MAX_POSES = 256  # fitted per scene
 PLACE_BIN = 0.25  # of the object's size
@@ -97,7 +97,7 @@ def fit_poses(seeds: Pairs, pairs: Pairs) -> tuple[Tensor, Tensor]:
     for tolerance in TOLERANCES:
         reach = tolerance * seeds.size.prod(-1).sqrt()
         agree = own & near(poses, reach, pairs) & similar(poses, pairs)
-        poses = _solved(batch_product(agree.double(), terms))
+        poses = _solved(matmul(agree.double(), terms))
     sound = (determinant(poses) > 0) & (stretch(poses[..., :2]) <= MAX_STRETCH)
     return poses, agree & sound[..., None]
 
@@ -117,10 +117,10 @@ def distinct_poses(
     area = determinant(poses) * size.prod(-1)
 
     # From here on, dimension 1 is the better pose, and dimension 2 the one that may repeat it.
-    shared = batch_product(members, members.mT) > SHARED_MATCHES * support[:, None]
+    shared = matmul(members, members.mT) > SHARED_MATCHES * support[:, None]
     alike = (area[..., None] / area[:, None]).log().abs() < math.log(SAME_AREA)
     few = support[:, None] < FEW_MATCHES * support[..., None]
-    middle = batch_product(members, pairs.target) / support[..., None]
+    middle = matmul(members, pairs.target) / support[..., None]
     left_over = few & within_outline(poses, size, middle)
     centred = within_outline(poses, size, mapped(poses, size / 2), SAME_CENTRE)
     repeats = shared | (alike & (left_over | centred))

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import at_float32
+from gpuvis.core.products import matmul
 from gpuvis.errors import GpuvisError
-from gpuvis.learn.points import as_real, batch_product
+from gpuvis.learn.points import as_real
 
 Metric: TypeAlias = Literal["ssd", "zssd", "zncc"]
 
@@ -65,7 +66,7 @@ def ssd(windows: Tensor, templates: Tensor) -> Tensor:
     # |a|^2 - 2ab + |b|^2 cancels, so it is taken about the templates' mean.
     origin = templates.mean(-2, keepdim=True)
     windows, templates = windows - origin, templates - origin
-    distances = batch_product(windows, (-2 * templates).mT)
+    distances = matmul(windows, (-2 * templates).mT)
     distances += windows.square().sum(-1)[..., None]
     distances += templates.square().sum(-1)[..., None, :]
     return distances.clamp_(min=0)
@@ -83,7 +84,7 @@ def correlation(windows: Tensor, templates: Tensor, channels: int = 1) -> Tensor
     It lies in -1..1, and is 0 where either block is flat.
     """
     windows, templates = _alike(normalized(windows, channels), normalized(templates, channels))
-    return batch_product(windows, templates.mT).clamp_(-1, 1)
+    return matmul(windows, templates.mT).clamp_(-1, 1)
 
 
 def _alike(windows: Tensor, templates: Tensor) -> tuple[Tensor, Tensor]:

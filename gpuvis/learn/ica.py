@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import chunks
+from gpuvis.core.products import matmul
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
-from gpuvis.learn.points import PointsLike, as_problems, batch_product, checked_count, like_fitted
+from gpuvis.learn.points import PointsLike, as_problems, checked_count, like_fitted
 from gpuvis.learn.principal import PrincipalAxes, canonical_sign, pca, whitening_scale
 
 if TYPE_CHECKING:
@@ -70,8 +71,8 @@ def fast_ica(
         exact = points[some].double()
         axes.append(pca(exact, count, None if weights is None else weights[some]))
         whitening = axes[-1].components * whitening_scale(axes[-1].variance)[..., None]
-        offset = batch_product(whitening, axes[-1].mean[..., None])
-        white.append(batch_product(whitening, exact.mT).sub_(offset).to(dtype))
+        offset = matmul(whitening, axes[-1].mean[..., None])
+        white.append(matmul(whitening, exact.mT).sub_(offset).to(dtype))
     principal = PrincipalAxes.cat(axes)
     present = principal.variance > 0
 
@@ -86,9 +87,9 @@ def fast_ica(
         torch.cat(white), shares, start, max_iterations, tolerance, top_pace
     )
 
-    mixing = batch_product(rotation * principal.variance.sqrt()[:, None], principal.components)
+    mixing = matmul(rotation * principal.variance.sqrt()[:, None], principal.components)
     scaled = rotation * whitening_scale(principal.variance)[:, None]
-    filters = batch_product(scaled, principal.components)
+    filters = matmul(scaled, principal.components)
     order = mixing.norm(dim=2, keepdim=True).argsort(dim=1, descending=True, stable=True)
     sign = canonical_sign(filters)
     filters, mixing = ((m * sign).take_along_dim(order, 1) for m in (filters, mixing))
@@ -98,9 +99,9 @@ def fast_ica(
 
 def _orthonormal(rows: Tensor) -> Tensor:
     """The orthonormal rows nearest to (B, K, K) rows, (W W')^-1/2 W. Rows of zeros stay."""
-    values, vectors = torch.linalg.eigh(batch_product(rows, rows.mT))
+    values, vectors = torch.linalg.eigh(matmul(rows, rows.mT))
     scale = whitening_scale(values * (values > 1e-14 * values[:, -1:]))
-    return batch_product(batch_product(vectors * scale[:, None], vectors.mT), rows)
+    return matmul(matmul(vectors * scale[:, None], vectors.mT), rows)
 
 
 def _rotate(
@@ -129,9 +130,9 @@ def _rotate(
     for _ in range(max_iterations):
         # tanh(u) = 2 sigmoid(2u) - 1, which a CPU computes 7 times as fast. The 1 drops out
         # because z has mean 0, and the factor 2 because the rows are normalized.
-        response = batch_product((2 * rotation).to(white.dtype), white).sigmoid_()
-        pull = batch_product(response, weighted.mT)
-        slope = batch_product(response.addcmul_(response, response, value=-1), shares)
+        response = matmul((2 * rotation).to(white.dtype), white).sigmoid_()
+        pull = matmul(response, weighted.mT)
+        slope = matmul(response.addcmul_(response, response, value=-1), shares)
         turned = _orthonormal(pull - 2 * slope * rotation)
         step = turned * (turned * rotation).sum(2, keepdim=True).sign() - rotation
         # Full steps can jump between two states for ever, so the pace drops when a step turns back.
@@ -210,14 +211,14 @@ class FastICA(Stage):
         """(..., N, D) rows as (..., N, K) sources."""
         self.require_fitted()
         offsets = like_fitted(x, self.components) - self.mean[..., None, :]
-        return batch_product(offsets, self.components.mT)
+        return matmul(offsets, self.components.mT)
 
     forward = transform
 
     def inverse_transform(self, sources: PointsLike) -> Tensor:
         """The (..., N, D) rows that (..., N, K) sources mix to."""
         self.require_fitted()
-        offsets = batch_product(like_fitted(sources, self.mixing, -2), self.mixing)
+        offsets = matmul(like_fitted(sources, self.mixing, -2), self.mixing)
         return offsets + self.mean[..., None, :]
 
     def plot(self, shape: tuple[int, ...] | None = None) -> "Figure":

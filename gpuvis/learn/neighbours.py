@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import at_float32, chunk_size, chunks
+from gpuvis.core.products import matmul
 from gpuvis.learn.distances import highest
-from gpuvis.learn.points import batch_product
 
 QUERY_BLOCK = 64  # with fewer queries at once, reading many candidates takes most of the time
 OTHER_GROUP = 1e30  # the closeness that a candidate of another group loses
@@ -28,7 +28,7 @@ def closeness(
     each = 8 * len(queries) * (candidates.shape[1] + 2 * candidates.shape[2])
     size = block * chunk_size(block * each, queries.device)
     for rows in chunks(queries.shape[1], each, queries.device, size):
-        yield rows, batch_product(offsets, queries[:, rows].mT).add_(bias)
+        yield rows, matmul(offsets, queries[:, rows].mT).add_(bias)
 
 
 @at_float32

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuvis.core.products import matmul
 from gpuvis.errors import GpuvisError
 
 PointsLike: TypeAlias = Tensor | np.ndarray | Sequence[Any]
@@ -86,14 +85,6 @@ def checked_count(name: str, value: int, least: int = 1) -> int:
     if not isinstance(value, Integral) or value < least:
         raise GpuvisError(f"{name} is {value!r}; use a whole number of {least} or more")
     return int(value)
-
-
-def batch_product(left: Tensor, right: Tensor) -> Tensor:
-    """(..., N, D) @ (..., D, M), for a D that may be 1.
-
-    On CUDA, torch builds the kernel of a batched outer product with a C compiler.
-    """
-    return left * right if left.shape[-1] == 1 else matmul(left, right)
 
 
 def flat_index(index: Tensor, rows: int) -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from gpuvis.core.device import at_float32, chunk_size, chunks
+from gpuvis.core.products import matmul
 from gpuvis.core.stage import Stage
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import (
     PointsLike,
     as_problems,
-    batch_product,
     checked_count,
     like_fitted,
     require_finite,
@@ -91,7 +91,7 @@ def moments(points: Tensor, weights: Tensor | None = None) -> Moments:
         if roots is None:
             total += rows.sum(1, keepdim=True)
         else:
-            total += batch_product(roots[:, some].mT, rows.mul_(roots[:, some]))
+            total += matmul(roots[:, some].mT, rows.mul_(roots[:, some]))
         products[:, :half] += _summed_products(rows[..., :half], rows)
         products[:, half:, half:] += _summed_products(rows[..., half:], rows[..., half:])
     products[:, half:, :half] = products[:, :half, half:].mT
@@ -107,15 +107,15 @@ def _rough_mean(points: Tensor, weights: Tensor | None) -> Tensor | None:
     """
     if weights is not None:
         shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-30)
-        return batch_product(shares[:, None], points)
+        return matmul(shares[:, None], points)
     sample = points[:, :: 1 + points.shape[1] // SAMPLE]
     mean = sample.mean(1, keepdim=True)
     return None if (mean.square() <= NEAR * sample.square().mean(1, keepdim=True)).all() else mean
 
 
 def _summed_products(left: Tensor, right: Tensor) -> Tensor:
-    """(B, D, E) of (B, N, D) and (B, N, E) rows. Over many rows, `batch_product` is slower."""
-    return left.mT @ right if left.shape[1] > 1 else batch_product(left.mT, right)
+    """(B, D, E) of (B, N, D) and (B, N, E) rows. Over many rows, `matmul` is slower."""
+    return left.mT @ right if left.shape[1] > 1 else matmul(left.mT, right)
 
 
 def _require_solvable(side: int) -> None:
@@ -186,16 +186,14 @@ def _wide_pca(points: Tensor, count: int, weights: Tensor | None) -> PrincipalAx
     weights = torch.ones_like(points[..., 0]) if weights is None else weights
     total, origin = weights.sum(1), take_rows(points, weights.argmax(1, keepdim=True))
     rows = points - origin
-    rest = batch_product(weights[:, None], rows) / total.clamp(min=1e-30)[:, None, None]
+    rest = matmul(weights[:, None], rows) / total.clamp(min=1e-30)[:, None, None]
     rows.sub_(rest).mul_(weights.sqrt()[..., None])
     products = Moments(
         total.double(), torch.zeros_like(weights).double(), (rows @ rows.mT).double()
     )
     dual = axes_of_moments(products, count, points.dtype)
     missing = min(count, points.shape[2]) - dual.variance.shape[1]
-    directions = functional.pad(
-        batch_product(dual.components.to(rows.dtype), rows), (0, 0, 0, missing)
-    )
+    directions = functional.pad(matmul(dual.components.to(rows.dtype), rows), (0, 0, 0, missing))
     components = torch.linalg.qr(directions.double().mT).Q.mT  # orthonormal beyond the rank too
     return PrincipalAxes(
         (origin.double() + rest)[:, 0],
@@ -265,7 +263,7 @@ class PCA(Stage):
         axes = self.components
         if self.whiten:
             axes = axes * whitening_scale(self.explained_variance)[..., None]
-        return batch_product(like_fitted(x, axes) - self.mean[..., None, :], axes.mT)
+        return matmul(like_fitted(x, axes) - self.mean[..., None, :], axes.mT)
 
     forward = transform
 
@@ -275,7 +273,7 @@ class PCA(Stage):
         axes = self.components
         if self.whiten:
             axes = axes * self.explained_variance.sqrt()[..., None]
-        return batch_product(like_fitted(coefficients, axes, -2), axes) + self.mean[..., None, :]
+        return matmul(like_fitted(coefficients, axes, -2), axes) + self.mean[..., None, :]
 
     def plot(self, shape: tuple[int, ...] | None = None) -> "Figure":
         """The components as patches of `shape`, (h, w) or (C, h, w), and their variance."""

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from gpuvis.core.device import chunks
-from gpuvis.learn.points import batch_product, require_finite, take_rows
+from gpuvis.core.products import matmul
+from gpuvis.learn.points import require_finite, take_rows
 
 MAX_ROUNDS = 32  # more centres than this are placed several at a time
 ROUND_CENTERS = 32  # at most, which bounds a round's distance matrix
@@ -36,7 +37,7 @@ def seed_centers(points: Tensor, weights: Tensor, count: int, generator: torch.G
         trials = 2 + round(min(2 * math.log(count), EXTRA_TRIALS) * progress**2)
         chances = weights * (distance + 1e-30)
         candidates = _draw(chances, _uniform(wanted * trials, generator))
-        saving = batch_product(2 * take_rows(offsets, candidates), offsets.mT)
+        saving = matmul(2 * take_rows(offsets, candidates), offsets.mT)
         saving.sub_(lengths.gather(1, candidates)[..., None])
         saving.add_((distance - lengths)[:, None]).relu_()
         best = _best_candidates(saving, weights, distance, candidates, wanted)

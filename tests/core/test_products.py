@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpuvis.core.products import LEAST_WORK, matmul
 
@@ -26,6 +27,25 @@ def test_large_products_equal_numpys(device, shapes, transposed):
     assert np.prod(wanted.shape[-2:]) * shapes[0][-1] >= LEAST_WORK
     np.testing.assert_allclose(found.cpu(), wanted, atol=1e-3)
     assert found.shape == wanted.shape
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.names.append(func.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+def test_a_batched_outer_product_is_no_bmm(device):
+    left = torch.arange(24.0, device=device).view(2, 3, 4, 1)
+    right = torch.arange(15.0, device=device).view(3, 1, 5)
+    with Operations() as seen:
+        found = matmul(left, right)
+    assert seen.names == ["mul.Tensor"]
+    np.testing.assert_array_equal(found.cpu(), left.cpu().numpy() @ right.cpu().numpy())
 
 
 def test_gradients_pass(device):
