@@ -95,7 +95,7 @@ def test_a_table_cut_anywhere_gives_only_whole_rows(tmp_path, name):
 def test_a_model_file_is_plain_safetensors(tmp_path):
     write_model(tmp_path / "m", {"labels": ("č", "b")}, TENSORS)
     description, tensors = read_model(tmp_path / "m")
-    assert description == {"format": 1, "labels": ["č", "b"]}
+    assert description == {"format": 2, "labels": ["č", "b"]}
     torch.testing.assert_close(tensors, TENSORS)
     torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "m"), TENSORS)
 
@@ -107,13 +107,15 @@ def test_every_flipped_byte_and_every_cut_is_noticed(tmp_path):
     for at in range(len(content)):
         for damaged in (content[:at], content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]):
             path.write_bytes(damaged)
-            with pytest.raises(GpuvisError, match="damaged"):
+            # A flip in the format's own digit cannot be told from a later release's file.
+            newer = b'format\\": 3' in damaged
+            with pytest.raises(GpuvisError, match="newer" if newer else "damaged"):
                 read_model(path)
 
 
 def test_newer_foreign_and_missing_models(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT", 2)
+        patch.setattr(model_file, "FORMAT", model_file.FORMAT + 1)
         write_model(tmp_path / "newer", {}, TENSORS)
     safetensors.torch.save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
     causes = {"newer": "upgrade gpuvis", "foreign": "not a gpuvis model", "gone": "no such model"}
