@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gpuvis.categorize.align.aligner import Candidates
@@ -19,8 +20,12 @@ from gpuvis.hierarchy import Hierarchy, Matches, Poses, Trace
 from gpuvis.io.decode import Picture
 
 HALF_SCORE = 500  # matches on the top level that score 0.5
+# With these two, the mean confidence is within 0.15 of the accuracy on the demo, on ETH-80 and on
+# MPEG-7 silhouettes, which they were chosen on.
+CHANCE_MATCHES = 0.08  # of the beam's width: matches on the top level that any category may get
+COVERAGE_LEAD = 0.04  # in coverage, which makes a category e times as likely
 BYTES_PER_PAIR = 2**16  # of the hierarchy's working memory
-MAX_AREA = 16.0  # a pose that changes the area more times than this is no pose
+MAX_AREA = 16.0  # poses that enlarge or reduce the area by a larger factor are dropped
 
 
 class HierarchyPoses(nn.Module):
@@ -60,20 +65,17 @@ class HierarchyDecider(nn.Module):
     ) -> tuple[Decisions, Tensor]:
         """Decisions and (B, P, levels) counts, from B regions with (B,) evidence.
 
-        The confidence is the best category's share of the scores of all (P,) categories.
+        `category` is (P,) each prototype's.
         """
         counts, coverage, mirrored = self.tally(regions)
         top = counts[..., -1]
         scores = (top / (top + HALF_SCORE) if self.by_count else coverage) * evidence[:, None]
         best, prototype = scores.max(1, keepdim=True)
         matches = self.hierarchy(regions.grey(), prototype, mirrored.gather(1, prototype))
-        angle, mirrored = turn_of(
-            unit_poses(self.poses, matches, regions.canvas.shape[-1])[0][:, 0, 0]
-        )
-        total = -least_by(-scores, category, len(category)).clamp(max=0).sum(1)
-        found = best[:, 0] > 0
-        confidence, box = best[:, 0] / total.clamp(min=1e-9), regions.boxes() * found[:, None]
-        several = torch.zeros_like(found)
+        poses = unit_poses(self.poses, matches, regions.canvas.shape[-1])[0]
+        (angle, mirrored), found = turn_of(poses[:, 0, 0]), best[:, 0] > 0
+        confidence = self._confidence(top.float() if self.by_count else coverage, category) * found
+        box, several = regions.boxes() * found[:, None], torch.zeros_like(found)
         return Decisions(scores, confidence, box, angle * found, mirrored & found, several), counts
 
     def trace(self, region: Regions, prototype: int) -> Trace:
@@ -97,6 +99,18 @@ class HierarchyDecider(nn.Module):
             torch.cat(p, 1).unflatten(1, (-1, sides)) for p in zip(*parts, strict=True)
         )
         return counts.amax(2).int(), coverage.amax(2), counts[..., -1].argmax(2) > 0
+
+    def _confidence(self, values: Tensor, category: Tensor) -> Tensor:
+        """(B,) the best category's share of the evidence, from (B, P) top counts or coverages.
+
+        Each category, and "none of these", starts with the matches that chance gives. So a few
+        matches prove little, even if no other category has any.
+        """
+        best = F.pad(-least_by(-values, category, int(category.max()) + 1), (0, 1))
+        if not self.by_count:
+            return (best / COVERAGE_LEAD).softmax(1).amax(1)
+        best = best + CHANCE_MATCHES * self.hierarchy.matcher.beam
+        return best.amax(1) / best.sum(1)
 
 
 def extend_hierarchy(
