@@ -18,12 +18,13 @@ from gpuvis.categorize.prototypes import as_kept
 from gpuvis.core.images import Images
 from gpuvis.io.decode import Picture
 
-RIVALS = 21  # prototypes that are matched with every exemplar, to see what it shares with them
-LARGE = 500  # prototypes from which a third as many do
+RIVALS = 21  # prototypes that each exemplar is matched with, to find its `common` blocks
+LARGE = 500  # prototypes; a larger gallery takes a third as many rivals, to save time
 MOST_TRIALS = 192  # prototypes that are left out in turn; more hardly change the weights
+TRIALS_AT_ONCE = 12  # few, since their working memory adds to the peak of `fit`
 TIE_BREAK = 0.1  # nats for a turn or a mirror image, where the user says that it does not matter
 NEW_CUE = 1.0  # nats, for a cue that the calibration does not know yet
-MAX_SHARE = 0.99
+MAX_SHARE = 0.99  # of a cue beside the shape; 1 would be an infinite weight
 
 
 def kept_pictures(locator: Locator, images: Images) -> Iterator[tuple[Picture, bool]]:
@@ -44,7 +45,7 @@ def described_prototypes(
 
 
 def with_rivals(flow: Flow, gallery: Gallery, images: Images) -> Gallery:
-    """Notes what the exemplars have in common with a sample of the gallery's own `images`."""
+    """The gallery with its exemplars' `common` blocks, from a sample of its own `images`."""
     most = RIVALS if len(gallery) <= LARGE else RIVALS // 3
     count = min(len(gallery), most)
     rows = [row * len(gallery) // count for row in range(count)]
@@ -90,7 +91,8 @@ def with_learned_weights(
         return gallery
     rows = rows[:: -(-len(rows) // MOST_TRIALS)]
     flow, trials, done = flow.without(keypoints=True), [], 0
-    for located in flow.locator.chunks(Images([pictures[row] for row in rows.tolist()])):
+    left_out = Images([pictures[row] for row in rows.tolist()])
+    for located in flow.locator.chunks(left_out, TRIALS_AT_ONCE):
         own = rows[done : done + len(located.views)]
         itself = own[:, None] == torch.arange(len(gallery), device=own.device)
         evidence = flow(located, gallery, FORBIDDEN * itself)
