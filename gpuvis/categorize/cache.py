@@ -61,10 +61,11 @@ def key_of(*settings: Any) -> str:
 
 
 def _facts(value: Any) -> Any:
+    """JSON values that change whenever a setting does."""
     if isinstance(value, Stage) and is_builtin(value):
         return [type(value).__name__, _facts(value.settings())]
     if isinstance(value, nn.Module):
-        # Of a module of the user's, only this very object with these very tensors is known to agree.
+        # A user's module has no declared settings, so its identity and its tensors' versions count.
         plain = [
             {
                 n: v
@@ -75,6 +76,7 @@ def _facts(value: Any) -> Any:
         ]
         tensors = [*value.parameters(), *value.buffers()]
         return [
+            type(value).__qualname__,
             id(value),
             repr(plain),
             [(t.data_ptr(), t.is_inference() or t._version) for t in tensors],

@@ -1,4 +1,4 @@
-"""`Categorizer`: the public face of the flow. It holds the stages and the prototypes."""
+"""`Categorizer`: holds the stages and the prototypes, and runs the flow for each public call."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -56,16 +56,13 @@ from gpuvis.io.decode import ImageLike, Picture, read_picture
 from gpuvis.io.model_file import checksum
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from gpuvis.plot.figure import NotebookFigure
 
 Decision = Literal["verified", "count", "coverage"]
 
 DEFAULT: Any = ...  # in place of a stage for which None means "leave it out"
-AFTER_MATCHING = (
-    "min_score",
-    "min_confidence",
-    "propagation",
-)  # settings that no gallery depends on
+# Settings that no gallery depends on.
+AFTER_MATCHING = ("min_score", "min_confidence", "propagation")
 
 
 class Categorizer(Stage):
@@ -73,8 +70,8 @@ class Categorizer(Stage):
 
     Args:
         mirror, rotation, size: True where that change does not matter, and False where it makes
-            another object. None leaves it to `fit`: it then counts a little, or as the prototypes
-            show.
+            another object. With None it counts a little, and `fit` learns how much where a
+            category has several prototypes.
         min_score, min_confidence: an image that has less gets no label.
         embedding: a pretrained network as one more cue; see `Embedding`.
         decision: "verified" by the cues, or by the paper's hierarchy alone: the "count" of matches
@@ -211,16 +208,12 @@ class Categorizer(Stage):
 
     @property
     def weights(self) -> dict[str, float]:
-        """What one unit of each term adds to a distance, in nats, for regions like the prototypes'."""
+        """Each term's weight in nats, for the kind of region that most prototypes are."""
         gallery = self.gallery()
         kind = Kind.MASKED if 2 * gallery.masked.sum() >= len(gallery) else Kind.WHOLE
-        used = {
-            *self.cues(),
-            "keypoints" * gallery.has_print,
-            "embedding" * (self.embedding is not None),
-        }
-        unused = {"colour", "texture", "size", "keypoints", "embedding"} - used
-        return {name: row[kind] for name, row in gallery.weights.items() if name not in unused}
+        used = {name: name in self.cues() for name in ("colour", "texture", "size")}
+        used |= {"keypoints": gallery.has_print, "embedding": self.embedding is not None}
+        return {name: row[kind] for name, row in gallery.weights.items() if used.get(name, True)}
 
     @property
     def fingerprint(self) -> str:
@@ -409,19 +402,13 @@ class Categorizer(Stage):
 
         With a `box` x0, y0, x1, y1, it shows the object that `detect` finds there.
         """
-        flow, gallery, images = (
-            self.flow(),
-            self.gallery(),
-            Images(image, None if mask is None else [mask]),
-        )
+        flow, gallery = self.flow(), self.gallery()
+        images = Images(image, None if mask is None else [mask])
         if len(images) != 1:
             raise GpuvisError(f"explain takes one image, not {len(images)}")
-        label = None if label is None else str(label)
-        among = (
-            None
-            if label is None
-            else torch.tensor(self.prototypes.labelled(label), device=self.device)
-        )
+        among = None
+        if label is not None:
+            among = torch.tensor(self.prototypes.labelled(str(label)), device=self.device)
         explainer = Explainer(
             flow, self.prototypes, images.read(0, DETAIL_SIDE), self._minima(None, None)
         )
@@ -439,14 +426,14 @@ class Categorizer(Stage):
             return replace(why, trace=self._paper().trace(region, why.prototype_index))
         return why
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "NotebookFigure":
         """Draws the prototypes with their masks, the lookalikes, and what each cue weighs."""
         from gpuvis.plot.model import plot_model
 
         return plot_model(self)
 
     def _repr_png_(self) -> bytes | None:
-        return self.plot()._repr_png_() if self.fitted else None  # type: ignore[attr-defined]
+        return self.plot()._repr_png_() if self.fitted else None
 
     @torch.no_grad()
     def lookalikes(self, least: float = network.LOOKALIKE) -> list[Lookalike]:
@@ -490,7 +477,8 @@ class Categorizer(Stage):
         return {"hierarchy": self._hierarchy_key}
 
     def set_extra_state(self, state: Any) -> None:
-        self._hierarchy_key = state["hierarchy"]
+        key = state["hierarchy"]  # None in a migrated file, whose hierarchy suits its settings
+        self._hierarchy_key = self._hierarchy_settings() if key is None else key
 
     @classmethod
     def _migrated(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
@@ -498,6 +486,10 @@ class Categorizer(Stage):
 
     def _key(self) -> str:
         return key_of({n: v for n, v in self.settings().items() if n not in AFTER_MATCHING})
+
+    def _hierarchy_settings(self) -> str:
+        """A hash of the settings that the hierarchy's codebooks were learned with."""
+        return checksum({"stages": describe([self.framing, self.masking, self.hierarchy])})
 
     def _detector(self, batch_size: int | None = None) -> Detector:
         if self.decision != "verified":
@@ -546,8 +538,8 @@ class Categorizer(Stage):
     def _paper(self) -> HierarchyDecider:
         """The paper's method. Its hierarchy learns the prototypes only when it is needed."""
         assert self.hierarchy is not None
-        key = checksum({"stages": describe([self.framing, self.masking, self.hierarchy])})
-        if self._hierarchy_key not in (None, key):
+        key = self._hierarchy_settings()
+        if self._hierarchy_key != key:
             self.hierarchy.clear()
         extend_hierarchy(
             self.hierarchy,

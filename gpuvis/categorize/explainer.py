@@ -24,7 +24,11 @@ FAVOUR = 100.0  # nats, which put the prototypes that are asked about on the sho
 
 
 class Explainer(nn.Module):
-    """Explains the decision on one picture. `least` are the least score and confidence of a label."""
+    """Explains the decision on one picture.
+
+    Args:
+        least: the score and the confidence below which the label is withheld.
+    """
 
     def __init__(
         self, flow: Flow, prototypes: Prototypes, picture: Picture, least: tuple[float, float]
@@ -51,10 +55,14 @@ class Explainer(nn.Module):
     ) -> Explanation:
         """One region beside its best prototype, where no pose was verified."""
         scores = decisions.scores[0]
-        index = int((scores if among is None else scores + among).argmax())
-        return self._labelled(
-            replace(self._beside(region, index), score=float(scores[index])), decisions, among
-        )
+
+        def shown(index: int) -> Explanation:
+            return replace(self._beside(region, index), score=float(scores[index]))
+
+        why = shown(int((scores if among is None else scores + among).argmax()))
+        others = scores * scores.new_tensor([own != why.label for own in self.prototypes.labels])
+        runner_up = shown(int(others.argmax())) if others.any() else None
+        return self._labelled(replace(why, runner_up=runner_up), decisions, among)
 
     def _labelled(
         self, why: Explanation, decisions: Decisions, among: Tensor | None
@@ -68,7 +76,7 @@ class Explainer(nn.Module):
         )
 
     def _beside(self, region: Regions, index: int, exemplar: int | None = None) -> Explanation:
-        """One region beside a prototype's main region, or the one of this number; with no match."""
+        """One region beside a prototype's `exemplar`, by default its main one, with no match."""
         locator = self.flow.locator
         located = next(locator.chunks(Images([self.prototypes.pictures()[index]])))
         known = locator.main_regions(located) if exemplar is None else locator.all_regions(located)
@@ -88,6 +96,7 @@ class Explainer(nn.Module):
         )
 
     def _match(self, evidence: Evidence, among: Tensor) -> Explanation:
+        """The best match `among` (P,) prototypes. If none of them was verified, they are now."""
         gallery, exemplars = evidence.gallery, evidence.gallery.exemplars
         verified = among[exemplars.prototype[evidence.matches.exemplar]]
         if not (verified & (evidence.matches.distance < FORBIDDEN)).any():
@@ -104,15 +113,19 @@ class Explainer(nn.Module):
             zip(evidence.matches.names, evidence.matches.terms[row, slot][0].tolist(), strict=True)
         )
         terms |= {name: float(values[0, index]) for name, values in evidence.terms.items()}
+        costs = {name: value * weights[name] for name, value in terms.items()}
+        if (gallery.category == gallery.category[index]).sum() > 1:
+            costs["agreement"] = float(evidence.distances()[0, index]) - sum(costs.values())
         return replace(
             self._beside(region, index, own),
             score=float(self.decider.scores(evidence)[0, index]),
             pose=composed(inverted(to_unit), composed(pose, to_unit)),
             levels=self._levels(evidence, row, slot),
-            costs={name: value * weights[name] for name, value in terms.items()},
+            costs=costs,
         )
 
     def _levels(self, evidence: Evidence, row: Tensor, slot: Tensor) -> tuple[Blocks, ...]:
+        """The verifier's tree for the match in a (1,) `row` and `slot` of `evidence.matches`."""
         matches, described, matcher = (
             evidence.matches,
             evidence.described.take(row),

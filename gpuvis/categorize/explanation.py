@@ -1,21 +1,26 @@
 """`Explanation`: why one image got its label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import torch
 from torch import Tensor
 
 from gpuvis.categorize.pose import composed
 from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
+from gpuvis.features.geometry import inverted, mapped
 from gpuvis.hierarchy import Trace
 from gpuvis.io.atomic import replacing
 from gpuvis.io.decode import Picture
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from gpuvis.plot.figure import NotebookFigure
+
+SAME_PLACE = 0.2  # of the canvas's side: the most that two matches of one object lie apart
+SPREAD = 0.045  # of the canvas's side: the standard deviation with which a block is spread out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +54,8 @@ class Explanation:
         mask_kind: the mask on the image's canvas.
         pose: (2, 3) from the prototype's canvas to the image's; None if none was verified.
         levels: the parts that gave the shape its score, from the blocks upwards.
-        costs: what each term adds to the distance, in nats.
+        costs: what each term adds to the distance, in nats. "agreement" is what the category's
+            other prototypes add, and is negative where they match too.
         trace: the matches of the paper's hierarchy, where that decided or proposed poses.
         confidence: that the label is right; None if another label was asked about.
         runner_up: the same for the nearest other category.
@@ -88,11 +94,32 @@ class Explanation:
         )
         return square @ composed(self.to_original, self.pose).T
 
+    def advantage(self) -> Tensor | None:
+        """(S, S) where on the image's canvas the prototype fits better than the runner-up.
+
+        It is the difference of their blocks' mismatches, in -1..1, and fades where neither has
+        much weight. None unless both were verified, at the same place in the picture.
+        """
+        other, side = self.runner_up, self.image.shape[-1]
+        if self.blocks is None or other is None or other.blocks is None:
+            return None
+        to_canvas = composed(inverted(self.to_original), other.to_original)
+        both = self.blocks, replace(other.blocks, xy=mapped(to_canvas, other.blocks.xy))
+        if (both[0].xy.mean(0) - both[1].xy.mean(0)).norm() > SAME_PLACE * side:
+            return None
+        pixels, mismatches, weights = torch.arange(side, device=self.image.device), [], []
+        for blocks in both:
+            offsets = (pixels - blocks.xy.T[..., None]) / (SPREAD * side)
+            across, down = offsets.square().div(-2).exp()
+            weights.append((down.T * blocks.weight) @ across)
+            mismatches.append((down.T * (blocks.weight * (1 - blocks.likeness))) @ across)
+        return (mismatches[1] - mismatches[0]) / torch.stack(weights).amax().clamp(min=1e-9)
+
     def __repr__(self) -> str:
         return f"Explanation({self.label!r}, score={self.score:.3f}, mask={self.mask_kind!r})"
 
-    def plot(self) -> "Figure":
-        """Draws the pose, the blocks and the matches of each level."""
+    def plot(self) -> "NotebookFigure":
+        """Draws the pose, the mask, the `levels` and the `costs`, beside the runner-up."""
         from gpuvis.plot.explanation import plot_explanation
 
         return plot_explanation(self)
@@ -106,4 +133,4 @@ class Explanation:
             figure.savefig(scratch, format=ending)
 
     def _repr_png_(self) -> bytes:
-        return self.plot()._repr_png_()  # type: ignore[attr-defined]
+        return self.plot()._repr_png_()

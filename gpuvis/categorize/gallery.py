@@ -14,7 +14,7 @@ from gpuvis.categorize.locate.regions import Kind
 from gpuvis.core.table import Table
 from gpuvis.features.recognition import KnownFeatures
 
-TEXTURED_SHARE = 0.2
+TEXTURED_SHARE = 0.2  # of the prototypes; from so many textured ones, keypoints are matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +25,7 @@ class Gallery(Table):
         category: (P,) the number of each one's category.
         masked: (P,) whether a mask that is given or trusted cuts its object out.
         textured: (P,) whether it has print or a pattern; see `KeypointCue`.
-        evidence: (P,) whether it shows anything, which in a collection some may not.
+        evidence: (P,) whether it shows anything; an image of a `Network` may be blank.
         size: (P, 2) width and height of its picture, in the original's pixels.
         to_original: (P, 2, 3) from its main exemplar's canvas to those pixels.
         embedding: (P, turns, D); D is 0 without one.
@@ -62,8 +62,8 @@ class Gallery(Table):
     def categorized(self, category: Tensor, weights: WeightTable) -> Self:
         """The gallery with these (P,) categories and weights.
 
-        A clean picture of each category is a better reference than photographs, which resemble
-        each other in their light and background. So those count as `secondary` beside it.
+        If every category has a prototype with a given mask, the exemplars without one become
+        `secondary`, which costs extra: photographs resemble each other in light and background.
         """
         own, given = category[self.exemplars.prototype], self.exemplars.given
         references = torch.zeros_like(category).index_add_(0, own, given.long())

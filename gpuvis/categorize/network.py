@@ -20,8 +20,7 @@ from gpuvis.errors import GpuvisError
 
 MAX_IMAGES = 20_000  # every pair is correlated once, so that part of the time grows with the square
 LOOKALIKE = 0.8  # as high as two very similar objects of one category score
-COVERED_BY = 48  # neighbours of an image that can stand for it
-SOFTER = 1.0  # on propagated distances, whose neighbours do not err independently
+COVERED_BY = 48  # nearest neighbours of an image, among which `suggest` seeks its representative
 LOOKALIKES_EACH = 4  # at most, for one prototype
 
 
@@ -114,7 +113,7 @@ class Network:
         near = self.neighbours(2 * propagation.links)
         before = calibration.distances(result.scores, self.gallery.weights)
         after = propagation(before, near.other, near.distance, known)
-        gain = calibration.trust["lead"] * (lead_of(after * SOFTER) - lead_of(before))
+        gain = calibration.trust["lead"] * (lead_of(after) - lead_of(before))
         confidence = (result.confidence.logit(1e-6) + gain).sigmoid() * known
         return replace(result, scores=self.scores(after) * known[:, None], confidence=confidence)
 
@@ -136,7 +135,8 @@ class Network:
         """
         near, shows = self.neighbours(COVERED_BY), self.gallery.evidence
         scores = self.scores(near.distance)
-        # An image stands for itself as well as for its nearest neighbour, or outliers would win.
+        # An image's likeness to itself counts only as that of its nearest neighbour, not as 1.
+        # Otherwise outliers, which nothing else covers, would be picked first.
         other = torch.cat([self.gallery.category[:, None], near.other], 1)
         likeness = torch.cat([scores[:, :1], scores], 1)
         covered = scores[:, -1] if covered is None else covered.maximum(scores[:, -1])

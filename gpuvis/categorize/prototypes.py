@@ -114,7 +114,7 @@ def as_kept(picture: Picture, side: int) -> Picture:
     """A picture as uint8 on the CPU, with at most `KEPT_SIDE` or `side` pixels."""
     pixels = shrunk(picture.pixels[None], max(side, KEPT_SIDE))[0]
     if pixels.dtype != torch.uint8:
-        # What the model stretches anyway is stretched first, or rounding would wipe it out.
+        # Faint alpha and dark colours are stretched as in `Views`, before rounding loses them.
         peak = pixels[-1].amax() if len(pixels) % 2 == 0 else (pixels.amax() / DARK).clamp(max=1)
         pixels = pixels.clone()
         pixels[-1 if len(pixels) % 2 == 0 else slice(None)] /= peak.clamp(min=1e-6)

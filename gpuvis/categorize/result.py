@@ -13,7 +13,7 @@ from torch import Tensor
 from gpuvis.categorize.selection import least_by
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from gpuvis.plot.figure import NotebookFigure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,15 +102,8 @@ class Result:
 
     def numpy(self) -> dict[str, np.ndarray]:
         """Labels and tensors as NumPy arrays."""
-        names: tuple[str, ...] = (
-            "score",
-            "margin",
-            "prototype",
-            "scores",
-            "prototype_scores",
-            "counts",
-        )
-        names += ("confidence", "box", "angle", "mirrored", "several")
+        names = ["score", "margin", "prototype", "scores", "prototype_scores", "counts"]
+        names += ["confidence", "box", "angle", "mirrored", "several"]
         arrays = {name: getattr(self, name).numpy(force=True) for name in names}
         return {"labels": np.array(self.labels, dtype=object), **arrays}
 
@@ -132,14 +125,14 @@ class Result:
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def plot(self, images: Any = None) -> "Figure":
+    def plot(self, images: Any = None) -> "NotebookFigure":
         """Draws the first `images` with their labels, or without them the table of scores."""
         from gpuvis.plot.result import plot_result
 
         return plot_result(self, images)
 
     def _repr_png_(self) -> bytes | None:
-        return self.plot()._repr_png_() if len(self) else None  # type: ignore[attr-defined]
+        return self.plot()._repr_png_() if len(self) else None
 
 
 def category_numbers(labels: list[str], device: torch.device) -> Tensor:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
 
 from gpuvis.categorize.decide.weights import FORBIDDEN
 from gpuvis.categorize.network import Lookalike
@@ -67,7 +66,7 @@ def plot_model(
     label: str | None = None,
     page: int = 1,
     lookalikes: Sequence[Lookalike] | None = None,
-) -> Figure:
+) -> NotebookFigure:
     """One page of prototypes with their masks, what each cue weighs, and the closest lookalikes.
 
     Args:

@@ -2,12 +2,10 @@
 
 import math
 
-from matplotlib.figure import Figure
-
 from gpuvis.categorize.result import Result
 from gpuvis.core.images import Images, ImagesLike
 from gpuvis.errors import GpuvisError
-from gpuvis.plot.figure import new_figure, show_image
+from gpuvis.plot.figure import NotebookFigure, new_figure, show_image
 from gpuvis.plot.text import as_text
 
 MOST_IMAGES = 24
@@ -15,7 +13,7 @@ MOST_CATEGORIES = 40
 COLUMNS = 8
 
 
-def plot_result(result: Result, images: "ImagesLike | None" = None) -> Figure:
+def plot_result(result: Result, images: "ImagesLike | None" = None) -> NotebookFigure:
     """The first images with their labels, or without `images` the table of their scores."""
     if images is None:
         return _score_table(result)
@@ -31,7 +29,7 @@ def plot_result(result: Result, images: "ImagesLike | None" = None) -> Figure:
     return figure
 
 
-def _score_table(result: Result) -> Figure:
+def _score_table(result: Result) -> NotebookFigure:
     scores = result.scores[: 2 * MOST_IMAGES].cpu()
     shown = scores.square().sum(0).argsort(descending=True)[:MOST_CATEGORIES].sort().values
     figure = new_figure(3 + 0.2 * len(scores), 1.2 + 0.22 * len(shown))
