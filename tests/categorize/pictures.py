@@ -51,3 +51,36 @@ LETTER = [
     (-40, -70), (50, -70), (50, -40), (-10, -40), (-10, -15),
     (30, -15), (30, 15), (-10, 15), (-10, 70), (-40, 70),
 ]  # fmt: skip
+
+ARROW = [(-80, -18), (15, -18), (15, -55), (85, 0), (15, 55), (15, 18), (-80, 18)]
+
+
+def cropped(picture):
+    return np.array(Image.fromarray(picture).crop(Image.fromarray(picture[..., 3]).getbbox()))
+
+
+def painted(picture, colour):
+    return np.dstack([np.full_like(picture[..., :3], colour), picture[..., 3]])
+
+
+def box_of(picture):
+    """x0, y0, x1, y1 around an RGBA picture's object, with pixels' centres at whole numbers."""
+    return np.array(Image.fromarray(picture[..., 3] > 127).getbbox()) - 0.5
+
+
+def laid_out(pictures, corners, size):
+    """RGBA objects with their top left corners at these (x, y), as one RGBA picture."""
+    canvas = Image.new("RGBA", size)
+    for picture, corner in zip(pictures, corners, strict=True):
+        canvas.alpha_composite(Image.fromarray(cropped(picture)), corner)
+    return np.array(canvas)
+
+
+def printed(seed):
+    """An RGBA carton. All have one outline and the same colours, and differ only in their print."""
+    rng = np.random.default_rng(seed)
+    image = Image.new("RGBA", (240, 180), "white")
+    for number, (x, y) in enumerate(rng.uniform((0, -5), (220, 155), (70, 2))):
+        letter, colour = chr(rng.integers(65, 91)), ("black", "navy", "maroon")[number % 3]
+        ImageDraw.Draw(image).text((x, y), letter, colour, font_size=26, stroke_width=1)
+    return np.pad(image, [(10, 10), (10, 10), (0, 0)])

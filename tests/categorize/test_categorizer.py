@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from categorize.pictures import LETTER, clutter, cut, moved, over, polygon, surface
+from categorize.pictures import LETTER, clutter, cropped, cut, moved, over, polygon, surface
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFilter
@@ -81,7 +81,8 @@ def test_photographs_serve_as_prototypes(device):
     assert model([np.rot90(picture) for picture in pictures]).labels == names
 
 
-def test_no_evidence_gets_no_label(model):
+@pytest.mark.parametrize("number", range(8))
+def test_no_evidence_gets_no_label(model, number):
     rng = np.random.default_rng(0)
     empty = [
         np.full((200, 300, 3), 255, np.uint8),
@@ -93,9 +94,10 @@ def test_no_evidence_gets_no_label(model):
         rng.integers(127, 129, (256, 256), np.uint8),
         surface().astype(np.uint8),
     ]
-    result = model(empty)
-    assert result.labels == [None] * len(empty) == result.runners_up
-    assert not result.scores.any() and not model.has_evidence(empty).any()
+    result = model(empty[number])
+    assert result.labels == [None] == result.runners_up
+    assert not result.scores.any() and not model.has_evidence(empty[number])
+    assert not result.confidence and not result.box.any()
 
 
 def test_smooth_noise_gets_no_label(model):
@@ -107,10 +109,6 @@ def with_alpha(picture, draw):
     alpha = Image.new("L", picture.shape[1::-1], 0)
     draw(ImageDraw.Draw(alpha))
     return np.dstack([over(picture, surface()), alpha])
-
-
-def cropped(picture):
-    return np.array(Image.fromarray(picture).crop(Image.fromarray(picture[..., 3]).getbbox()))
 
 
 def wood():
@@ -143,8 +141,8 @@ def test_ordinary_pictures_serve_as_images_and_as_prototypes(model, known, form,
 def test_min_score_rejects_a_category_that_the_model_lacks(known, asked, device):
     model = gv.Categorizer(min_score=0.5).to(device).fit(known[0][1:], known[1][1:])
     result = model(asked[0])
-    strangers = [label == known[1][0] for label in asked[1]]
-    assert all(label is None for label, odd in zip(result.labels, strangers, strict=True) if odd)
+    unknown = [label == known[1][0] for label in asked[1]]
+    assert all(label is None for label, odd in zip(result.labels, unknown, strict=True) if odd)
     assert share_right(result.labels, asked[1]) >= 0.6
     assert None not in model(asked[0], min_score=0).labels
 
@@ -184,7 +182,6 @@ def test_many_prototypes_are_shortlisted(asked, device):
     model = gv.Categorizer().to(device).fit(many, labels)
     result = model(asked[0])
     assert share_right(result.labels, asked[1]) >= 0.95
-    assert ((result.counts[..., 0] >= 0).sum(1) == model.traced).all()
     assert model(many[::7]).prototype.tolist() == list(range(0, 96, 7))
     scene = over(moved(many[40], scale=2.2, at=(40, 60), side=320), clutter(320))
     assert model(scene).labels == [labels[40]]
@@ -194,6 +191,13 @@ def test_exhaustive_counts_every_prototype_and_keeps_the_scores(model, asked):
     plain, full = model(asked[0][:4]), model(asked[0][:4], exhaustive=True)
     assert (full.counts >= plain.counts).all() and (full.counts >= 0).all()
     assert torch.equal(full.scores, plain.scores)
+
+
+def test_only_the_traced_prototypes_are_given_to_the_hierarchy(known, asked, device):
+    model, tried = gv.Categorizer(traced=2).to(device).fit(*known), []
+    model.hierarchy.register_forward_pre_hook(lambda _, inputs: tried.append(inputs[1].shape))
+    assert model(asked[0][::6]).labels == asked[1][::6]
+    assert tried == [(4, 2)]
 
 
 def test_the_hierarchy_alone_finds_the_poses(known, device):
@@ -211,6 +215,16 @@ def test_the_paper_decides_by_the_top_count(known, device):
     plain = copy.deepcopy(model).fit(known[0][:4], known[1][:4])
     before, after = (m(known[0][0]).counts[0] for m in (plain, model))
     assert not torch.equal(before[0], after[0]) and torch.equal(before[1:], after[1:])
+
+
+@pytest.mark.parametrize("decision", ["count", "coverage"])
+def test_the_papers_confidence_is_low_for_a_tie_or_few_matches(known, device, decision):
+    pictures = [*known[0][:3], known[0][2]]
+    model = gv.Categorizer.paper(decision=decision).to(device).fit(pictures, [*"abcd"])
+    clear, tie, unknown, blank = model(
+        [known[0][0], known[0][2], polygon(LETTER), np.zeros((9, 9))]
+    ).confidence
+    assert 0.8 < clear <= 1 and 0.4 < tie <= 0.5 and unknown < 0.8 and blank == 0
 
 
 def test_eth80_from_one_example(data, device):

@@ -1,13 +1,15 @@
 """Each stage of the categorizer, against plain loops and known geometry."""
 
+import functools
 import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
-from categorize.pictures import LETTER, clutter, cut, moved, over, polygon, surface
+from categorize.pictures import LETTER, clutter, cut, moved, over, painted, polygon, surface
 from PIL import Image
+from scipy import linalg, ndimage
 from skimage.measure import regionprops
 
 import gpuvis as gv
@@ -17,73 +19,126 @@ from gpuvis.categorize import (
     Framing,
     Occlusion,
     OrientationMap,
-    Propagation,
     RotationSearch,
     SurfaceMask,
+    Texture,
 )
-from gpuvis.categorize.feature_map import orders_of, sampled
-from gpuvis.categorize.geometry import resampled, similarity, turn_of
-from gpuvis.categorize.invariance import Invariance, even_turns
-from gpuvis.categorize.network import Neighbours
-from gpuvis.categorize.occlusion import nothing_hidden
-from gpuvis.categorize.views import squared
+from gpuvis.categorize.align.occlusion import nothing_hidden
+from gpuvis.categorize.compare import colour, texture, verification
+from gpuvis.categorize.describe.describer import Describer
+from gpuvis.categorize.describe.feature_map import orders_of, sampled
+from gpuvis.categorize.detect.suppression import shared_areas, survivors
+from gpuvis.categorize.locate.components import connected_components
+from gpuvis.categorize.locate.locator import Locator
+from gpuvis.categorize.locate.regions import Kind
+from gpuvis.categorize.pose import even_turns, similarity, turn_of
+from gpuvis.categorize.sampling import resampled
+
+
+def located(image, device):
+    locator = Locator(Framing(), SurfaceMask()).to(device)
+    return locator, next(locator.chunks(gv.Images(image)))
 
 
 def framed(image, device):
-    batch = next(gv.Images(image).batches(device))
-    return Framing().to(device)(squared(batch, 256))
+    locator, found = located(image, device)
+    return locator.main_regions(found)
 
 
 def test_resampled_squares_equal_pillows(device):
     plane = np.random.default_rng(0).random((64, 64), np.float32)
     boxes = np.array([[0, 0, 64, 64], [3.3, 20.1, 40.6, 57.4], [30, 50, 37, 57]])
-    centre, half = (boxes[:, :2] + boxes[:, 2:]) / 64 - 1, (boxes[:, 2:3] - boxes[:, :1]) / 64
-    given = (np.broadcast_to([plane, 1 - plane], (3, 2, 64, 64)), centre, half)
-    found = resampled(*(torch.tensor(x, dtype=torch.float32, device=device) for x in given), 20)
+    centre, half = (boxes[:, :2] + boxes[:, 2:]) / 64 - 1, (boxes[:, 2] - boxes[:, 0]) / 64
+    given = (np.array([[plane, 1 - plane]]), np.full((3, 2), 64), np.zeros(3), centre, half)
+    maps, size, rows, centre, half = (torch.tensor(x, device=device).float() for x in given)
+    found = resampled(maps, size, rows.long(), centre, half, 20)
     for square, box in zip(found.cpu(), boxes, strict=True):
         wanted = np.array(Image.fromarray(plane).resize((20, 20), Image.BILINEAR, tuple(box)))
         np.testing.assert_allclose(square, [wanted, 1 - wanted], atol=1e-4)
 
 
-def test_a_square_is_empty_beyond_the_picture(device):
-    one = torch.ones(1, 1, 16, 16, device=device)
-    found = resampled(one, one[0, 0, :1, :2], one[0, 0, :1, :1], 8)[0, 0].cpu()
+def test_a_square_is_transparent_beyond_the_picture(device):
+    views = located(np.full((16, 16), 255, np.uint8), device)[1].views
+    one = torch.ones(1, 2, device=device)
+    found = views.cut(one[:, 0].long() - 1, one, one[:, 0], 8)[0, 3].cpu()
     np.testing.assert_allclose(found, np.pad(np.ones((4, 4)), (0, 4)), atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(1, 300), (300, 2), (5, 300)])
-def test_the_mask_of_a_thin_picture_is_finite(device, shape):
-    views = squared(next(gv.Images(np.zeros(shape, np.uint8)).batches(device)), 256)
-    assert (SurfaceMask().to(device)(views.pixels[:, :3], views.extent)[0] == 0).all()
+def test_the_surface_of_a_thin_picture_is_finite(device, shape):
+    found = located(np.zeros(shape, np.uint8), device)[1]
+    coarse = found.views.whole(64)
+    assert not len(found.objects)
+    assert all((model.deviation(coarse[:, :3]) < 1).all() for model in SurfaceMask()(coarse))
 
 
-def test_verifier_equals_a_plain_loop(device):
-    cells, reach, block, stiffness = 6, 2, 2.5, 0.02
-    fixed, other = np.random.default_rng(0).normal(size=(2, 3, cells, cells)) + 0.5
-    padded = np.pad(other, [(0, 0), (reach, reach), (reach, reach)])
-    total = weight = 0
-    for y, x in itertools.product(range(0, cells, 2), repeat=2):
+def best_tree(fixed, other, block, reach, stiffness):
+    """The verifier's score, by recursion over all slips of all parts."""
+    cells = fixed.shape[-1]
+    padded = np.pad(other[:-1], [(0, 0), (reach, reach), (reach, reach)])
 
-        def tent(side, at):
-            return (1 - abs(np.arange(side) - at) / block).clip(0)
+    def window(side, y, x):
+        return np.outer(*((1 - abs(np.arange(side) - at) / block).clip(0) for at in (y, x)))
 
-        window = np.outer(tent(cells, y), tent(cells, x))
-        energy, best = (window * fixed**2).sum(), 0
-        for dy, dx in itertools.product(range(2 * reach + 1), repeat=2):
-            cross = (window * fixed * padded[:, dy : dy + cells, dx : dx + cells]).sum()
-            there = np.outer(tent(len(padded[0]), y + dy), tent(len(padded[0]), x + dx))
-            kept = 1 - stiffness * ((dy - reach) ** 2 + (dx - reach) ** 2)
-            best = max(best, kept * 2 * cross / (energy + (there * padded**2).sum()))
-        total, weight = total + energy * best**2, weight + energy
-    maps = torch.tensor(np.stack([fixed, other]), dtype=torch.float32, device=device)
-    score = BlockVerifier(cells, block, reach, stiffness).to(device)(maps[:1], maps[1:])
-    assert float(score) == pytest.approx(total / weight, abs=1e-4)
+    def own_energy(y, x):
+        return (window(cells, y, x) * fixed[:-1] ** 2).sum()
+
+    def other_energy(y, x):
+        return (window(len(padded[0]), y + reach, x + reach) * padded**2).sum()
+
+    def weight(y, x):
+        own, theirs = own_energy(y, x) * fixed[-1, y, x], other_energy(y, x) * other[-1, y, x]
+        return own + verification.QUERY_SHARE * (theirs - own)
+
+    @functools.cache
+    def value(level, y, x, dy, dx):
+        if max(y, x) >= cells:
+            return 0
+        if level == 0:
+            there = padded[:, reach + dy :, reach + dx :][:, :cells, :cells]
+            cross = (window(cells, y, x) * fixed[:-1] * there).sum()
+            alike = max(2 * cross / (own_energy(y, x) + other_energy(y + dy, x + dx)), 0) ** 2
+            return weight(y, x) * (alike + verification.LENIENCE * alike * (1 - alike))
+        return sum(
+            max(
+                (1 - stiffness) ** (abs(v) + abs(u))
+                * value(level - 1, y + j, x + i, dy + v, dx + u)
+                for v, u in itertools.product((-1, 0, 1), repeat=2)
+            )
+            for j, i in itertools.product((0, 2**level), repeat=2)
+        )
+
+    roots, blocks = (itertools.product(range(0, cells, n), repeat=2) for n in (2 << reach, 2))
+    return sum(value(reach, *at, 0, 0) for at in roots) / sum(weight(*at) for at in blocks)
+
+
+@pytest.mark.parametrize(("cells", "reach"), [(6, 0), (7, 1), (10, 2), (12, 3)])
+def test_the_verifier_equals_a_plain_loop_and_its_trace_sums_to_the_score(device, cells, reach):
+    rng = np.random.default_rng(0)
+    pair = rng.normal(size=(2, 4, cells, cells)) + 0.5
+    pair[:, -1] = rng.random((2, cells, cells))
+    maps = torch.tensor(pair, dtype=torch.float32, device=device)
+    verifier = BlockVerifier(cells, 2.5, reach, 0.05).to(device)
+    score, top = float(verifier(maps[:1], maps[1:])[0]), verifier.trace(*maps)[-1]
+    assert score == pytest.approx(best_tree(*pair, 2.5, reach, 0.05), abs=1e-4)
+    assert float(top.likeness @ top.weight) == pytest.approx(score, abs=1e-5)
+    # Without a cost for slips, nothing is lost from one level to the next.
+    supple = BlockVerifier(cells, 2.5, reach, 0).to(device)
+    sums = [float(level.likeness @ level.weight) for level in supple.trace(*maps)]
+    assert sums == pytest.approx([best_tree(*pair, 2.5, reach, 0)] * (reach + 1), abs=1e-4)
+
+
+def test_the_trace_finds_a_shift(device):
+    maps = torch.randn(4, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
+    maps[-1] = 1
+    blocks = BlockVerifier(16).to(device).trace(maps, maps.roll((-1, 2), (1, 2)))[0]
+    assert (blocks.shift.median(0).values * 8).tolist() == [2, -1]
 
 
 @pytest.mark.parametrize(("quarters", "mirror"), [(1, False), (2, False), (0, True), (3, True)])
 def test_turning_features_equals_turning_the_picture(known, device, quarters, mirror):
     colours, stage = framed(known[0][0], device).canvas[:, :3], OrientationMap().to(device)
-    changed = colours.flip(2) if mirror else colours
+    changed = colours.flip(3) if mirror else colours
     features = stage(changed.rot90(-quarters, (2, 3)))
     angle = torch.tensor([[quarters * math.pi / 2]], device=device)
     pose = similarity(angle.new_ones(1), angle, angle.new_tensor(mirror).bool(), angle.new_zeros(2))
@@ -93,18 +148,16 @@ def test_turning_features_equals_turning_the_picture(known, device, quarters, mi
 
 @pytest.mark.parametrize(("degrees", "mirror"), [(0, False), (35, False), (200, False), (80, True)])
 def test_rotation_search_peaks_at_the_true_turn(device, degrees, mirror):
-    stage, search = OrientationMap().to(device), RotationSearch().to(device)
-    rings = []
-    for image in (polygon(LETTER), moved(polygon(LETTER), degrees, mirror=mirror)):
-        features = stage(framed(image, device).canvas[:, :3])
-        orders = orders_of(stage, features)
-        rings.append(search(features, orders, nothing_hidden(1, device)))
-    values = search.correlations(
-        rings[1], rings[0].spectra, rings[0].energy[None], orders, Invariance()
-    ).flatten()
+    search = RotationSearch().to(device)
+    describer = Describer(OrientationMap().to(device), search, {})
+    images = polygon(LETTER), moved(polygon(LETTER), degrees, mirror=mirror)
+    known, query = (describer(framed(image, device)) for image in images)
+    orders = describer.orders(query.features)
+    rings = search(query.coarse, orders, nothing_hidden(1, device))
+    values = search.correlations(rings, known.spectra[None], known.energy[None], orders).flatten()
     angle, mirrored = (column[values.argmax()] for column in even_turns(search.turns, device))
-    # Pillow turns anticlockwise on the screen, and negating x is negating y and half a turn.
-    assert math.cos(angle - math.radians(180 * mirror - degrees)) > math.cos(math.radians(4))
+    # Pillow turns anticlockwise on the screen.
+    assert math.cos(angle - math.radians(-degrees)) > math.cos(math.radians(4))
     assert mirrored == mirror and 0.9 < values.max() < 1.02
 
 
@@ -148,16 +201,21 @@ def test_a_guess_finds_the_whole_object_behind_a_cut(device, degrees):
 
 
 def masked(picture, device):
-    colours = torch.from_numpy(picture).permute(2, 0, 1)[None].to(device) / 255
-    mask, plain = SurfaceMask().to(device)(colours, colours.new_ones(1, 2))
-    return mask[0, 0].cpu().numpy() > 0.5, bool(plain)
+    """The likeliest mask in the picture's pixels, and whether it is trusted."""
+    region = framed(picture, device)
+    side = region.canvas.shape[-1]
+    (a, _, x), (_, b, y) = region.to_original[0].tolist()
+    rows, columns = np.indices(picture.shape[:2])
+    places = ((np.array([(rows - y) / b, (columns - x) / a]) + 1) * side - 1) / 2
+    mask = ndimage.map_coordinates(region.canvas[0, 3].cpu().numpy(), places, order=1)
+    return mask > 0.5, bool(region.kind == Kind.MASKED)
 
 
-@pytest.mark.parametrize("colour", [(70, 90, 150), (30, 30, 30), (120, 170, 90)])
-def test_surface_mask_recovers_the_true_mask(asked, device, colour):
+@pytest.mark.parametrize("shade", [(70, 90, 150), (30, 30, 30), (120, 170, 90)])
+def test_surface_mask_recovers_the_true_mask(asked, device, shade):
     overlaps = []
     for picture in asked[0][::3]:
-        mask, plain = masked(over(picture, surface(colour=colour)), device)
+        mask, plain = masked(over(picture, surface(colour=shade)), device)
         truth = picture[..., 3] > 127
         overlaps.append(plain * (mask & truth).sum() / (mask | truth).sum())
     assert np.median(overlaps) > 0.95 and min(overlaps) > 0.75
@@ -170,45 +228,84 @@ def test_surface_mask_ignores_a_speck_and_declines_clutter(known, device):
     assert not masked(over(known[0][1], clutter()), device)[1]
 
 
-def test_colour_histogram_ignores_what_is_masked_out(device):
-    stage = ColourHistogram()
-    red, blue, grey = torch.tensor([[0.8, 0.1, 0.1], [0.1, 0.1, 0.8], [0.5] * 3], device=device)
-    both = torch.stack([red, blue], 1)
-    first = torch.tensor([1.0, 0.0], device=device)
-    assert stage(both, first).square().sum().item() == pytest.approx(1)
-    torch.testing.assert_close(stage(both, first), stage(red[:, None], first[:1]))
-    assert stage(both, first) @ stage(both, 1 - first) == 0
-    assert not stage(grey[:, None], first[:1]).any()
+@pytest.mark.parametrize("density", [0, 0.3, 0.6, 1])
+def test_connected_components_equal_scipys(device, density):
+    masks = np.random.default_rng(0).random((3, 70, 90)) < density
+    masks[0, :, ::2] = masks[0, 0, 1::4] = masks[0, -1, 3::4] = True  # one long, winding path
+    found, bound = connected_components(torch.from_numpy(masks).to(device))
+    in_plane = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
+    wanted, found = ndimage.label(masks, in_plane)[0].ravel(), found.cpu().numpy().ravel()
+    assert len(set(zip(found, wanted, strict=True))) == len(set(found)) == len(set(wanted))
+    assert ((found == 0) == (wanted == 0)).all() and found.max() < bound
 
 
-def cliques(sizes, within, between, device):
-    group = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-    likeness = torch.where(group[:, None] == group, within, between).fill_diagonal_(0)
-    values, other = likeness.topk(min(14, len(group) - 1))
-    return Neighbours(other.to(device), values.to(device))
+def test_the_colour_histogram_equals_a_plain_loop(known, device):
+    region, bins, wanted = framed(known[0][2], device), 7, np.zeros((7, 7))
+    cells = region.small_colours[0].flatten(1).T.tolist(), region.subject.flatten().tolist()
+    for (red, green, blue), share in zip(*cells, strict=True):
+        chroma = np.array([red - green, (red + green) / 2 - blue])
+        chroma /= (red + green + blue) / 3 + colour.DARK
+        place = ((chroma - colour.WARM).clip(-1, 1) + 1) / 2 * (bins - 1)
+        wanted += share**2 * np.outer(*(1 - abs(place[:, None] - np.arange(bins))).clip(0))
+    found = ColourHistogram(bins).describe(region).square().view(bins, bins)
+    np.testing.assert_allclose(found.cpu(), wanted / wanted.sum(), atol=1e-5)
 
 
-def test_propagation_corrects_an_image_by_its_neighbours(device):
-    scores = torch.tensor([[0.6, 0.4]] * 4 + [[0.49, 0.51]] + [[0.4, 0.6]] * 5, device=device)
-    spread = Propagation()(scores, cliques([5, 5], 0.7, 0.3, device))
-    assert spread.argmax(1).tolist() == [0] * 5 + [1] * 5
-    torch.testing.assert_close(spread.amax(1), scores.amax(1))
+def test_colour_ignores_what_is_masked_out_and_grey_pictures(device):
+    shape, stage = polygon(LETTER), ColourHistogram()
+    red, blue = painted(shape, (200, 25, 25)), painted(shape, (25, 25, 200))
+    red_on_blue = np.where(shape[..., 3:] > 0, red, blue)
+    described = stage.describe(framed([red, red_on_blue, blue, shape], device))
+    torch.testing.assert_close(described[0], described[1])
+    assert stage(described, described[:1])[:, 0].tolist() == pytest.approx([0, 0, 1, 0], abs=0.02)
+    assert not described[3].any()
 
 
-def test_propagation_does_not_outvote_a_rare_category(device):
-    scores = torch.tensor([[0.6, 0.4]] * 6 + [[0.45, 0.6]], device=device)
-    spread = Propagation()(scores, cliques([6, 1], 0.7, 0.45, device))
-    assert spread.argmax(1).tolist() == [0] * 6 + [1]
+def test_texture_is_the_logarithm_of_a_covariance_as_scipy_has_it(known, device):
+    region = framed(known[0][2], device)
+    weights = (region.subject / region.subject.sum()).flatten(1)[:, None]
+    values = texture._responses(region.grey()[:, 0], weights, region.subject.shape[-1])[0]
+    values, weights = values.cpu().numpy(), weights.flatten().cpu().numpy()
+    covariance = np.cov(values, aweights=weights, ddof=0) + texture.FLOOR * np.eye(len(values))
+    wanted = np.r_[linalg.logm(covariance).ravel(), values @ weights]
+    np.testing.assert_allclose(Texture().describe(region)[0].cpu(), wanted, atol=2e-3)
 
 
-def test_propagate_leaves_a_blank_and_a_lone_image_as_they_are(model, asked):
-    images = [*asked[0][:6], np.zeros((50, 50), np.uint8)]
-    assert model.propagate(images).labels == [*asked[1][:6], None]
-    assert torch.equal(model.propagate(images[0]).scores, model(images[0]).scores)
+def test_texture_ignores_a_turn_and_tells_stripes_from_dots(device):
+    y, x = np.indices((256, 256)) - 128
+    disc = 255 * (np.hypot(x, y) < 100)
+    patterns = np.sin(x / 3) > 0, np.sin(x / 4) * np.sin(y / 4) > 0.4
+    stripes, dots = (np.dstack([200 * p] * 3 + [disc]).astype(np.uint8) for p in patterns)
+    stage = Texture()
+    described = stage.describe(framed([stripes, moved(stripes, 55, 0.8), dots], device))
+    distances = stage(described, described)
+    wanted = torch.cdist(described.double(), described.double()).float()
+    torch.testing.assert_close(
+        distances / distances.max(), wanted / wanted.max(), atol=2e-3, rtol=0
+    )
+    assert distances[0, 1] < 0.3 * distances[0, 2]
 
 
-@pytest.mark.parametrize("others", [0, 3])
-def test_propagation_does_not_hand_a_large_category_to_an_absent_lookalike(device, others):
-    scores = torch.tensor([[0.8, 0.72, 0.2]] * 9 + [[0.2, 0.2, 0.55]] * others, device=device)
-    spread = Propagation()(scores, cliques([9, others], 0.8, 0.2, device))
-    assert spread.argmax(1).tolist() == [0] * 9 + [2] * others
+def test_suppression_equals_a_greedy_loop(device):
+    clash = np.triu(np.random.default_rng(0).random((80, 80)) < 0.05, 1)
+    kept = []
+    for row in range(80):
+        if not clash[kept, row].any():
+            kept.append(row)
+    first, second = torch.from_numpy(clash).to(device).nonzero().T
+    assert survivors(first, second, 80).nonzero()[:, 0].tolist() == kept
+
+
+def test_shared_areas_equal_those_of_drawn_discs(device):
+    discs = np.array([[100, 100, 60], [140, 110, 40], [90, 95, 20], [300, 300, 50]])
+    y, x = np.indices((400, 400))
+    drawn = [np.hypot(x - a, y - b) < 0.7 * half for a, b, half in discs]
+    mask = np.hypot(*np.indices((64, 64)) - 31.5) < 0.7 * 32
+    masks = torch.tensor(mask, device=device).float().expand(4, -1, -1)
+    poses = masks.new_tensor([[[half, 0, a], [0, half, b]] for a, b, half in discs.tolist()])
+    first, second, shared, area = (c.cpu().numpy() for c in shared_areas(masks, poses))
+    np.testing.assert_allclose(4 * area, [disc.sum() for disc in drawn], rtol=0.05)
+    found = dict(zip(zip(first, second, strict=True), 4 * shared, strict=True))
+    for a, b in itertools.combinations(range(4), 2):
+        wanted = (drawn[a] & drawn[b]).sum()
+        assert found.get((a, b), 0) == pytest.approx(wanted, abs=0.08 * drawn[b].sum())

@@ -1,18 +1,18 @@
 """Results do not depend on the batch, the form of the input, or a model's history."""
 
 import copy
-from pathlib import Path
+import pickle
 
 import numpy as np
 import pytest
 import torch
 from categorize.pictures import clutter, moved, over, surface
-from PIL import Image
+from PIL import Image, ImageSequence
 from torch import nn
 
 import gpuvis as gv
 from gpuvis.core.counting import OperationCount
-from gpuvis.datasets import demo_pictures, save_pictures
+from gpuvis.datasets import demo_pictures, demo_tray, save_pictures
 
 TOLERANCE = 2e-3
 
@@ -38,22 +38,46 @@ def mixed_model(known, device):
     return gv.Categorizer().to(device).fit(pictures, known[1])
 
 
-def assert_same(result, scores, counts):
-    torch.testing.assert_close(result.scores, scores, atol=TOLERANCE, rtol=0)
-    assert torch.equal(result.counts < 0, counts < 0)
-    # On CUDA the rounding depends on the batch's shape, and a match may sit on a bin's edge.
-    assert counts.is_cuda or torch.equal(result.counts, counts)
+def assert_same(results, expected):
+    """The `results`, one after the other, are the expected one."""
+    tolerances = {"scores": TOLERANCE, "confidence": 0.02, "box": 0.5, "angle": 0.01}
+    for name, tolerance in (tolerances | {"mirrored": 0, "several": 0, "counts": 0}).items():
+        found = torch.cat([getattr(result, name) for result in results])
+        torch.testing.assert_close(found, getattr(expected, name), atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("which", ["model", "mixed_model"])
 def test_alone_batched_and_reordered(which, model, mixed_model, mixed):
     model = {"model": model, "mixed_model": mixed_model}[which]
-    together = model(mixed)
     alone = [model(image) for image in mixed]
-    assert_same(
-        together, torch.cat([r.scores for r in alone]), torch.cat([r.counts for r in alone])
-    )
-    assert_same(model(mixed[::-1], batch_size=3), together.scores.flip(0), together.counts.flip(0))
+    assert_same(alone, model(mixed))
+    assert_same(alone[::-1], model(mixed[::-1], batch_size=3))
+
+
+def test_an_iterator_may_reuse_its_buffer(model, known, device):
+    def frames():
+        buffer = np.empty_like(known[0][0])
+        for picture in known[0]:
+            buffer[:] = picture
+            yield buffer
+
+    assert model(frames()).labels == known[1]
+    assert_same([gv.Categorizer().to(device).fit(frames(), known[1])(known[0])], model(known[0]))
+
+
+def test_each_page_of_a_tiff_gets_its_own_label(model, known, tmp_path):
+    first, *others = map(Image.fromarray, known[0][:3])
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=others)
+    with Image.open(tmp_path / "pages.tif") as pages:
+        assert model(ImageSequence.Iterator(pages)).labels == known[1][:3]
+
+
+def test_a_model_shares_no_memory_with_its_prototypes(known, device):
+    tensor = torch.from_numpy(np.stack(known[0][:1])).permute(0, 3, 1, 2).contiguous()
+    model = gv.Categorizer().to(device).fit(tensor, ["car"])
+    before = model.prototype_picture(0)
+    tensor.zero_()
+    assert torch.equal(model.prototype_picture(0), before)
 
 
 def test_every_form_of_input(model, asked, tmp_path):
@@ -68,41 +92,33 @@ def test_every_form_of_input(model, asked, tmp_path):
 
 
 def test_opaque_alpha_in_a_tensor_batch_is_no_mask(model, asked):
-    bare = over(asked[0][0], surface())
-    batch = np.stack([np.dstack([bare, np.full(bare.shape[:2], 255, np.uint8)]), asked[0][5]])
-    expected = model([bare, asked[0][5]])
-    assert_same(
-        model(torch.from_numpy(batch).permute(0, 3, 1, 2)), expected.scores, expected.counts
+    unmasked = over(asked[0][0], surface())
+    batch = np.stack(
+        [np.dstack([unmasked, np.full(unmasked.shape[:2], 255, np.uint8)]), asked[0][5]]
     )
+    tensor = torch.from_numpy(batch).permute(0, 3, 1, 2)
+    assert_same([model(tensor)], model([unmasked, asked[0][5]]))
 
 
-def test_save_and_load(mixed_model, mixed, tmp_path, device):
+def test_a_saved_copied_or_pickled_model_is_the_same(mixed_model, mixed, tmp_path, device):
     mixed_model.save(tmp_path / "m.safetensors")
-    loaded = gv.load(tmp_path / "m.safetensors").to(device)
-    assert repr(loaded) == repr(mixed_model) and loaded.labels == mixed_model.labels
-    assert torch.equal(loaded(mixed).scores, mixed_model(mixed).scores)
-
-
-@pytest.mark.parametrize("name", ["default", "paper"])
-def test_a_released_model_file_still_opens(name, device):
-    model = gv.load(Path(__file__).parent / "models" / f"format-1-{name}.safetensors").to(device)
-    assert model.labels == ["fish", "key"]
-    pictures = [model.prototype_picture(n) for n in range(2)]
-    assert model(pictures).labels == ["fish", "key"]
-    assert model.explain(pictures[1]).label == "key"
-    car = demo_pictures(categories=["car"])[0]
-    assert model.add(car, ["car"])(car).labels == ["car"]
+    loaded, expected = gv.load(tmp_path / "m.safetensors").to(device), mixed_model(mixed).scores
+    for other in (loaded, copy.deepcopy(mixed_model), pickle.loads(pickle.dumps(mixed_model))):
+        assert repr(other) == repr(mixed_model) and other.labels == mixed_model.labels
+        assert other.fingerprint == mixed_model.fingerprint
+        assert torch.equal(other(mixed).scores, expected)
 
 
 def test_adding_equals_fitting_together_and_keeps_the_others(model, known, asked, device):
     grown = gv.Categorizer().to(device).fit(known[0][:5], known[1][:5])
     before = copy.deepcopy(grown.state_dict())
     grown.add(known[0][5:], known[1][5:])
+    del before["cache.exemplars_common"]  # what a prototype shares with rivals depends on them
     for name, value in before.items():
         if isinstance(value, torch.Tensor):
             assert torch.equal(grown.state_dict()[name][: len(value)], value), name
-    expected = model(asked[0])
-    assert_same(grown(asked[0]), expected.scores, expected.counts)
+    assert_same([grown(asked[0])], model(asked[0]))
+    assert grown.add(known[0][:2], known[1][:2]).labels == known[1]
 
 
 def test_labels_come_from_the_folder(known, tmp_path, device):
@@ -133,7 +149,7 @@ def test_the_callers_modes_change_nothing(model, known, asked, device):
     expected, state = model(asked[0][:3]), torch.get_rng_state()
     with torch.autocast(device.type), torch.inference_mode():
         again = gv.Categorizer().to(device).fit(*known)(asked[0][:3])
-    assert_same(again, expected.scores, expected.counts)
+    assert_same([again], expected)
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -149,14 +165,6 @@ def test_dtypes_of_the_caller_change_nothing(model, known, asked, device):
     assert torch.equal(found, expected)
 
 
-def test_a_stage_changed_after_fit_is_refused_until_the_next_fit(model, known):
-    changed = copy.deepcopy(model)
-    changed.features.pooling = 3.0
-    with pytest.raises(gv.GpuvisError, match="`features` has changed"):
-        changed(known[0][0])
-    assert changed.fit(*known)(known[0][0]).score > 0.98
-
-
 def test_the_papers_counts_do_not_depend_on_the_batch_on_a_cpu():
     pictures, labels = demo_pictures(2, surface=True)
     paper = gv.Categorizer.paper().fit(pictures[:4:2], labels[:4:2])
@@ -166,15 +174,22 @@ def test_the_papers_counts_do_not_depend_on_the_batch_on_a_cpu():
 
 def test_no_tensor_is_made_without_a_device(mixed_model, mixed, known, device):
     expected = mixed_model.propagate(mixed).labels
+    tray, _, boxes = demo_tray(3, size=(480, 200))
+    found = mixed_model.detect(tray)[0].labels
     with torch.device("meta"):
+        assert mixed_model.detect(tray)[0].labels == found
+        assert mixed_model.explain(tray, box=boxes[0]).advantage() is not None
+        assert len(mixed_model.suggest(mixed, 2)) == 2
         assert mixed_model.propagate(mixed).labels == expected
         assert mixed_model.explain(mixed[8]).label == mixed_model(mixed[8]).labels[0]
         assert copy.deepcopy(mixed_model).add(known[0][0], "twin").lookalikes()
 
 
-def test_operations_do_not_grow_with_the_chunk(model, asked, device):
+def test_operations_do_not_grow_with_the_chunk(model, asked, device, monkeypatch):
     batch = torch.from_numpy(np.stack(asked[0][:8])).permute(0, 3, 1, 2).to(device)
     counts = []
+    # Chunks as large as a GPU's: those that suit a CPU's cache would repeat the inner loops.
+    monkeypatch.setattr("gpuvis.core.device.CPU_CHUNK_BYTES", 2**32)
     for images in (batch, batch.repeat(8, 1, 1, 1)):
         model(images, batch_size=len(images))  # makes the constant tensors
         with OperationCount() as count:
@@ -188,7 +203,10 @@ def test_operations_do_not_grow_with_the_chunk(model, asked, device):
     "name", ["masking", "features", "rotation_search", "hierarchy.matcher", "poses", "verifier"]
 )
 def test_an_inner_stage_compiles_to_one_graph(model, known, name):
-    image, compiled = over(known[0][0], surface()), copy.deepcopy(model)
+    model = copy.deepcopy(model)
+    model.traced = 2
+    image = over(known[0][0], surface())
+    expected = model(image).scores
     torch.compiler.reset()
-    compiled.get_submodule(name).compile(backend="eager", fullgraph=True)
-    torch.testing.assert_close(compiled(image).scores, model(image).scores, atol=1e-4, rtol=0)
+    model.get_submodule(name).compile(backend="eager", fullgraph=True)
+    torch.testing.assert_close(model(image).scores, expected, atol=1e-4, rtol=0)

@@ -6,9 +6,10 @@ import pytest
 import torch
 from matplotlib.patches import ConnectionPatch
 from matplotlib.text import Text
+from PIL import Image
 
 import gpuvis as gv
-from gpuvis.datasets import demo_picture, demo_pictures
+from gpuvis.datasets import demo_picture, demo_pictures, save_pictures
 
 
 def texts(figure):
@@ -44,7 +45,9 @@ def test_each_level_of_a_trace_is_drawn_with_its_count(fast, prototypes):
 @pytest.fixture(scope="module")
 def model(device):
     pictures, labels = demo_pictures(categories=("car", "fish"))
-    return gv.Categorizer().to(device).fit(pictures, [f"<b>&$\\{label}$" for label in labels])
+    return (
+        gv.Categorizer(traced=2).to(device).fit(pictures, [f"<b>&$\\{label}$" for label in labels])
+    )
 
 
 def test_an_explanation_shows_label_mask_and_pose(model):
@@ -58,6 +61,27 @@ def test_an_explanation_shows_label_mask_and_pose(model):
     assert "mirrored, turned 0°" in shown
     assert "No label: the nearest" in shown
     assert "H1" not in shown
+
+
+def test_an_explanation_names_the_files_the_levels_and_the_costs(tmp_path):
+    folder = save_pictures(tmp_path, *demo_pictures(categories=("car", "fish")))
+    explanation = gv.Categorizer().fit(folder).explain(demo_picture("fish", 1))
+    shown = "\n".join(texts(explanation.plot()))
+    for part in ("fish/001.png", "Runner-up: car", "Level 2", "Where each fits better", "texture"):
+        assert part in shown
+    for match in (explanation, explanation.runner_up):
+        assert f"{match.label}: {sum(match.costs.values()):.1f}" in shown
+    assert "H1" not in shown
+
+
+@pytest.mark.parametrize("brightness", [0, 255])
+def test_an_object_stands_out_from_its_backdrop(model, brightness):
+    picture = demo_picture("fish", upright=True)
+    picture[..., :3] = brightness
+    figure = replace(model.explain(picture), trace=None).plot()
+    drawn = np.array(Image.open(io.BytesIO(figure._repr_png_())).convert("L"), float)[::-1]
+    x, y = figure.axes[1].transData.transform([(48, 48), (4, 4)]).astype(int).T
+    assert abs(np.diff(drawn[y, x])) > 150
 
 
 def test_a_blank_image_is_explained(model):
