@@ -12,7 +12,7 @@ from gpuvis.categorize import fitting, network
 from gpuvis.categorize.align.aligner import Aligner
 from gpuvis.categorize.align.occlusion import Occlusion
 from gpuvis.categorize.align.rotation_search import RotationSearch
-from gpuvis.categorize.cache import METHOD, Cache, key_of
+from gpuvis.categorize.cache import Cache, key_of
 from gpuvis.categorize.compare.colour import ColourHistogram
 from gpuvis.categorize.compare.comparer import Comparer
 from gpuvis.categorize.compare.cue import Cue, WeightedStage
@@ -224,7 +224,7 @@ class Categorizer(Stage):
             if not n.startswith(("cache.", "hierarchy.", "_"))
         }
         numbers = [self.calibration.weights, self.calibration.borderline, self.calibration.trust]
-        return checksum({"settings": describe(self), "method": METHOD, "numbers": numbers}, given)
+        return checksum({"settings": describe(self), "method": key_of(), "numbers": numbers}, given)
 
     def fit(
         self,
@@ -472,6 +472,12 @@ class Categorizer(Stage):
         if self._uses_hierarchy():
             self._paper()
         return self._derive() if gallery is None else gallery
+
+    def load_state(self, path: str | PathLike[str]) -> Self:
+        """See `Stage.load_state`. An embedding must have the weights that it was saved with."""
+        if self.embedding is not None:
+            self.embedding.load()  # notes their hash among the settings
+        return super().load_state(path)
 
     def get_extra_state(self) -> dict[str, str]:
         return {"hierarchy": self._hierarchy_key}

@@ -55,7 +55,8 @@ class Explanation:
         pose: (2, 3) from the prototype's canvas to the image's; None if none was verified.
         levels: the parts that gave the shape its score, from the blocks upwards.
         costs: what each term adds to the distance, in nats. "agreement" is what the category's
-            other prototypes add, and is negative where they match too.
+            other prototypes add, and is negative where they match too. The score follows from the
+            sum, and is raised further where keypoints recognize the picture.
         trace: the matches of the paper's hierarchy, where that decided or proposed poses.
         confidence: that the label is right; None if another label was asked about.
         runner_up: the same for the nearest other category.

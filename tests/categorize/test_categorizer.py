@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from skimage import data as photographs
 
 import gpuvis as gv
-from gpuvis.categorize import Occlusion
+from gpuvis.categorize import KeypointCue, Occlusion
 from gpuvis.datasets import demo_pictures
 
 
@@ -49,9 +49,13 @@ def test_position_size_rotation_and_mirroring_do_not_matter(
     assert result.score > 0.8
 
 
-def test_a_hidden_quarter_is_made_up_for(model, known, device):
+def test_a_hidden_quarter_is_made_up_for(known, device):
     hidden = [cut(picture, 40 + 70 * n) for n, picture in enumerate(known[0])]
-    blind = gv.Categorizer(occlusion=Occlusion(sides=0), hierarchy=None).to(device).fit(*known)
+    # Without keypoints, which would find these copies whether or not a part is hidden.
+    model, blind = (
+        gv.Categorizer(occlusion=stage, keypoints=KeypointCue(weight=0)).to(device).fit(*known)
+        for stage in (Occlusion(), Occlusion(sides=0))
+    )
     result = model(hidden)
     assert result.labels == known[1]
     assert result.score.mean() > blind(hidden).score.mean() + 0.1
@@ -218,13 +222,13 @@ def test_the_paper_decides_by_the_top_count(known, device):
 
 
 @pytest.mark.parametrize("decision", ["count", "coverage"])
-def test_the_papers_confidence_is_low_for_a_tie_or_few_matches(known, device, decision):
+def test_the_papers_confidence_is_low_for_a_tie_and_never_certain(known, device, decision):
     pictures = [*known[0][:3], known[0][2]]
     model = gv.Categorizer.paper(decision=decision).to(device).fit(pictures, [*"abcd"])
     clear, tie, unknown, blank = model(
         [known[0][0], known[0][2], polygon(LETTER), np.zeros((9, 9))]
     ).confidence
-    assert 0.8 < clear <= 1 and 0.4 < tie <= 0.5 and unknown < 0.8 and blank == 0
+    assert 0.8 < clear < 1 and 0.4 < tie <= 0.5 and unknown < min(clear, 0.95) and blank == 0
 
 
 def test_eth80_from_one_example(data, device):

@@ -188,13 +188,14 @@ def test_a_long_thin_part_stays_on_the_canvas(device):
 @pytest.mark.parametrize("degrees", [0, 100, 225])
 def test_a_guess_finds_the_whole_object_behind_a_cut(device, degrees):
     turn = np.linspace(0, 2 * np.pi, 60)
-    frames = framed(cut(polygon(np.c_[100 * np.cos(turn), 70 * np.sin(turn)]), degrees), device)
+    oval = polygon(np.c_[100 * np.cos(turn), 70 * np.sin(turn)])
+    frames = framed([cut(oval, degrees), polygon(np.c_[np.cos(turn), np.sin(turn)], 90)], device)
     guesses = Occlusion().to(device)(frames.canvas[:, 3, ::2, ::2])
     direction = guesses.edge.new_tensor(
         [math.cos(math.radians(degrees)), math.sin(math.radians(degrees))]
     )
     alignment, best = (-guesses.edge[0, :, :2] @ direction).max(0)
-    assert alignment > 0.99 and guesses.weight[0, best] > 0.9 > guesses.weight.min()
+    assert alignment > 0.99 and guesses.weight[0, best] > 0.9 > guesses.weight[1, 1:].max()
     to_original = frames.to_original[0]
     centre = to_original[:, :2] @ guesses.centre[0, best] + to_original[:, 2]
     assert centre.tolist() == pytest.approx([128, 128], abs=5)

@@ -74,8 +74,14 @@ def test_the_minima_withhold_labels_but_not_objects(model):
     assert model.detect(tray, min_score=1)[0].labels == [None] * 3
 
 
+def test_an_empty_surface_has_no_objects(model):
+    empty = [surface(side, seed=side).astype(np.uint8) for side in (128, 700)]
+    found = model.detect([*empty, surface().astype(np.uint8)])
+    assert [len(objects) for objects in found] == [0, 0, 0]
+
+
 def test_each_picture_has_its_own_objects_whatever_the_batch(model, three):
-    pictures = [surface().astype(np.uint8), over(three[0], surface(400)), three[1][1]]
+    pictures = [np.zeros((90, 120), np.uint8), over(three[0], surface(400)), three[1][1]]
     together = model.detect(pictures, batch_size=2)
     assert [len(objects) for objects in together] == [0, 3, 1]
     for picture, objects in zip(pictures, together, strict=True):

@@ -29,7 +29,7 @@ def test_a_module_decides_what_the_other_cues_cannot(letters, device):
     model = gv.Categorizer(embedding=mean_colour(), **blind).to(device).fit(letters, plain.labels)
     images = [moved(letter, 90, side=256) for letter in letters]
     assert model(images).labels == ["red", "blue"]
-    assert (model(images).margin > plain(images).margin + 0.02).all()
+    assert model(images).margin.min() > 0.005 > plain(images).margin.max()
     assert model.explain(images[0]).runner_up.costs["embedding"] > 0
     assert "embedding" in model.weights and "embedding" not in plain.weights
 
@@ -60,7 +60,7 @@ def test_a_folder_serves_until_its_weights_change(letters, tmp_path):
     transformers.ResNetModel(config).save_pretrained(tmp_path / "network")
     with pytest.raises(gv.GpuvisError, match="other weights"):
         gv.load(tmp_path / "m")(letters)
-    with pytest.raises(gv.GpuvisError, match="other weights"):
+    with pytest.raises(gv.GpuvisError, match="digest"):
         gv.Categorizer(embedding=tmp_path / "network").load_state(tmp_path / "m")
     with pytest.raises(gv.GpuvisError, match="cannot be loaded"):
         gv.Categorizer(embedding=tmp_path).fit(letters, ["red", "blue"])

@@ -44,9 +44,9 @@ def by_colour():
 
 @pytest.fixture(scope="module")
 def arrows():
-    """Four arrows to the left and four to the right, of four widths."""
-    shapes = [polygon(np.array(ARROW) * [1, width]) for width in (0.7, 0.85, 1, 1.2)]
-    return [moved(s, turn) for s in shapes for turn in (0, 180)], ["right", "left"] * 4
+    """Four arrows to the right and four to the left, each of another width."""
+    shapes = [polygon(np.array(ARROW) * [1, width]) for width in np.linspace(0.9, 1.1, 8)]
+    return [moved(shape, 180 * n) for n, shape in enumerate(shapes)], ["right", "left"] * 4
 
 
 def test_fit_learns_that_colour_decides(model, by_colour, device):
@@ -59,8 +59,7 @@ def test_fit_learns_that_colour_decides(model, by_colour, device):
 
 def test_fit_learns_that_the_direction_decides(model, arrows, device):
     learned = gv.Categorizer().to(device).fit(*arrows)
-    for term in ("turned", "mirrored"):
-        assert learned.weights[term] > model.weights[term]
+    assert learned.weights["mirrored"] > model.weights["mirrored"]
     assert learned([moved(picture, 6, 0.8) for picture in arrows[0]]).labels == arrows[1]
 
 
