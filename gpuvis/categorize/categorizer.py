@@ -279,7 +279,7 @@ class Categorizer(Stage):
         return self
 
     def remove(self, *which: str | int | PathLike[str]) -> Self:
-        """Forgets prototypes, by their label, number or file. No pixel of them stays in the model."""
+        """Forgets prototypes, by label, number or file. No pixel of them stays in the model."""
         gone = self.prototypes.select(which)
         with self.restored_on_error():
             if self.hierarchy is not None:
@@ -451,7 +451,7 @@ class Categorizer(Stage):
 
     @torch.no_grad()
     def framed(self, images: ImagesLike) -> Tensor:
-        """(B, 4, S, S) RGBA canvases in 0..1: each image's likeliest region, before any matching."""
+        """(B, 4, S, S) RGBA canvases in 0..1: each image's likeliest region before matching."""
         locator = Locator(self.framing, self.masking)
         return torch.cat([locator.main_regions(some).rgba() for some in self._located(images)])
 

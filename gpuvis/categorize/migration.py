@@ -28,8 +28,8 @@ CHANGED: dict[str, dict[str, tuple[float, float, float]]] = {
     "BlockVerifier": {"cells": (1, 4, math.inf), "block": (1, 1, math.inf), "stiffness": (8, 0, 1)},
     "Framing": {"working_side": (1, 0, MAX_WORKING_SIDE)},
 }
-# Format 1 kept an unmasked prototype twice: as its object's canvas, and as the whole picture. Where
-# the canvas spans this share of the picture's side, the picture has about as much detail and is used.
+# Format 1 kept an unmasked prototype twice: as its object's canvas, and as the whole picture. The
+# picture is used where the canvas spans this share of its side, and so has hardly more detail.
 LARGE_OBJECT = 0.75
 
 
@@ -48,7 +48,7 @@ def from_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> Co
         else:
             pictures.append(Picture(_straight(old["canvas"][number]), _box(side, side), name))
     prototypes.add(pictures, state["labels"])
-    new = {k: v for k, v in tensors.items() if not k.startswith("prototypes.")}
+    new: dict[str, Any] = {k: v for k, v in tensors.items() if not k.startswith("prototypes.")}
     new |= prototypes.state_dict(prefix="prototypes.")
     new |= Prototypes().state_dict(prefix="codebook_images.")
     values = {name: new.pop(name) for name in list(new) if not torch.is_tensor(new[name])}

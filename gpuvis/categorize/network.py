@@ -81,7 +81,7 @@ class Network:
         return cls(flow, images, gallery, batch_size)
 
     def distances(self) -> Iterator[Tensor]:
-        """Yields the rows of the (N, N) distances in nats; `FORBIDDEN` where nothing is compared."""
+        """Yields the rows of the (N, N) distances in nats; `FORBIDDEN` if not compared."""
         flow, gallery, done = self.flow.without(keypoints=True, search=True), self.gallery, 0
         for located in flow.locator.chunks(self.images, self.batch_size):
             own = gallery.category[done : done + len(located.views), None]

@@ -86,7 +86,8 @@ class Prototypes(Stage):
                 ]
             if not rows:
                 raise GpuvisError(
-                    f"no prototype has the label, file or number {str(wanted)!r}; see `gpuvis inspect`"
+                    f"no prototype has the label, file or number {str(wanted)!r}; "
+                    "see `gpuvis inspect`"
                 )
             for row in rows:
                 flags[row] = True

@@ -218,7 +218,8 @@ def _differences(saved: Any, own: Any, name: str) -> Iterator[tuple[str, Any, An
     """Yields the name and both values of each saved setting that differs, in two descriptions."""
     if not (isinstance(saved, dict) and isinstance(own, dict)):
         if saved != own:
-            yield name, *(v.get("stage", v) if isinstance(v, dict) else v for v in (saved, own))
+            saved, own = (v.get("stage", v) if isinstance(v, dict) else v for v in (saved, own))
+            yield name, saved, own
     elif "settings" in saved and saved["stage"] == own.get("stage"):
         for setting, value in saved["settings"].items():
             yield from _differences(value, own["settings"].get(setting), f"{name}.{setting}")
