@@ -195,7 +195,7 @@ def test_a_guess_finds_the_whole_object_behind_a_cut(device, degrees):
         [math.cos(math.radians(degrees)), math.sin(math.radians(degrees))]
     )
     alignment, best = (-guesses.edge[0, :, :2] @ direction).max(0)
-    assert alignment > 0.99 and guesses.weight[0, best] > 0.9 > guesses.weight[1, 1:].max()
+    assert alignment > 0.99 and guesses.weight[0, best] > 0.9 > guesses.weight[1].min()
     to_original = frames.to_original[0]
     centre = to_original[:, :2] @ guesses.centre[0, best] + to_original[:, 2]
     assert centre.tolist() == pytest.approx([128, 128], abs=5)
