@@ -14,7 +14,7 @@ from gpuvis.io import model_file
 MODELS = Path(__file__).parent / "models"
 
 
-@pytest.mark.parametrize("name", ["format-1-default", "format-1-paper"])
+@pytest.mark.parametrize("name", ["format-1-default", "format-1-paper", "format-2-default"])
 def test_a_released_model_file_still_opens(name, device, tmp_path):
     model = gv.load(MODELS / f"{name}.safetensors").to(device)
     assert model.labels == ["fish", "key"]
