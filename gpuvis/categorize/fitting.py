@@ -78,7 +78,8 @@ def starting_weights(
             chosen[name] = [TIE_BREAK if switches[name] else FORBIDDEN] * len(Kind)
     if switches["size"] is False:
         chosen["size"] = shape
-    return table | chosen, [name for name in (*FITTED, *cues) if name not in chosen]
+    free = [name for name in (*FITTED, *cues) if name not in chosen]
+    return table | chosen, free + ["tied_size"] * ("size" in free)
 
 
 def with_learned_weights(

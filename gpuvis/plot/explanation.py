@@ -43,7 +43,7 @@ TERMS = {
     "shape": "shape, against rivals",
     "mismatch": "shape",
     "common": "parts that others share",
-    "layout": "colour layout",
+    "tied_size": "size, in a tie",
     "doubt": "uncertain mask",
     "secondary": "unmasked prototype",
     "chance": "matches clutter",

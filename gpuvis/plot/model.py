@@ -29,7 +29,7 @@ TILE = 0.92  # of a cell's width
 CAPTION = 19  # characters of a line
 CHEQUERS, SHADES = 12, (0.62, 0.72)  # squares per side, and greys on which black and white show
 OUTLINE, WARNING, BAR = "#e6007e", "#b3261e", "#3b6ea5"
-TERMS = {"shape": "shape", "mismatch": "mismatch", "layout": "layout"}
+TERMS = {"shape": "shape", "mismatch": "mismatch"}
 POSES = {"turned": "a turn", "mirrored": "a mirror image"}
 
 
