@@ -56,7 +56,7 @@ from gpuvis.io.decode import ImageLike, Picture, read_picture
 from gpuvis.io.model_file import checksum
 
 if TYPE_CHECKING:
-    from gpuvis.plot.figure import NotebookFigure
+    from matplotlib.figure import Figure
 
 Decision = Literal["verified", "count", "coverage"]
 
@@ -426,14 +426,16 @@ class Categorizer(Stage):
             return replace(why, trace=self._paper().trace(region, why.prototype_index))
         return why
 
-    def plot(self) -> "NotebookFigure":
+    def plot(self) -> "Figure":
         """Draws the prototypes with their masks, the lookalikes, and what each cue weighs."""
         from gpuvis.plot.model import plot_model
 
         return plot_model(self)
 
     def _repr_png_(self) -> bytes | None:
-        return self.plot()._repr_png_() if self.fitted else None
+        from gpuvis.plot.model import plot_model
+
+        return plot_model(self)._repr_png_() if self.fitted else None
 
     @torch.no_grad()
     def lookalikes(self, least: float = network.LOOKALIKE) -> list[Lookalike]:

@@ -17,7 +17,7 @@ from gpuvis.io.atomic import replacing
 from gpuvis.io.decode import Picture
 
 if TYPE_CHECKING:
-    from gpuvis.plot.figure import NotebookFigure
+    from matplotlib.figure import Figure
 
 SAME_PLACE = 0.2  # of the canvas's side: the most that two matches of one object lie apart
 SPREAD = 0.045  # of the canvas's side: the standard deviation with which a block is spread out
@@ -119,7 +119,7 @@ class Explanation:
     def __repr__(self) -> str:
         return f"Explanation({self.label!r}, score={self.score:.3f}, mask={self.mask_kind!r})"
 
-    def plot(self) -> "NotebookFigure":
+    def plot(self) -> "Figure":
         """Draws the pose, the mask, the `levels` and the `costs`, beside the runner-up."""
         from gpuvis.plot.explanation import plot_explanation
 
@@ -134,4 +134,6 @@ class Explanation:
             figure.savefig(scratch, format=ending)
 
     def _repr_png_(self) -> bytes:
-        return self.plot()._repr_png_()
+        from gpuvis.plot.explanation import plot_explanation
+
+        return plot_explanation(self)._repr_png_()

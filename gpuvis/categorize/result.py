@@ -14,7 +14,7 @@ from gpuvis.categorize.selection import least_by
 from gpuvis.core.device import upload
 
 if TYPE_CHECKING:
-    from gpuvis.plot.figure import NotebookFigure
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,14 +126,16 @@ class Result:
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def plot(self, images: Any = None) -> "NotebookFigure":
+    def plot(self, images: Any = None) -> "Figure":
         """Draws the first `images` with their labels, or without them the table of scores."""
         from gpuvis.plot.result import plot_result
 
         return plot_result(self, images)
 
     def _repr_png_(self) -> bytes | None:
-        return self.plot()._repr_png_() if len(self) else None
+        from gpuvis.plot.result import plot_result
+
+        return plot_result(self)._repr_png_() if len(self) else None
 
 
 def category_numbers(labels: list[str], device: torch.device) -> Tensor:

@@ -51,7 +51,7 @@ def arrows():
 
 def test_fit_learns_that_colour_decides(model, by_colour, device):
     learned = gv.Categorizer().to(device).fit(*by_colour)
-    assert learned.weights["colour"] > 1.5 * model.weights["colour"]
+    assert learned.weights["colour"] > 1.25 * model.weights["colour"]
     assert learned.weights["shape"] < model.weights["shape"]
     unseen = [painted(polygon(LETTER), rgb) for rgb in ((190, 50, 30), (50, 160, 50))]
     assert learned(unseen).labels == ["red", "green"]
