@@ -32,7 +32,7 @@ from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.locator import Locator
 from gpuvis.categorize.locate.regions import Kind
 from gpuvis.categorize.pose import even_turns, similarity, turn_of
-from gpuvis.categorize.sampling import resampled
+from gpuvis.categorize.sampling import resampled, smoothed
 
 
 def located(image, device):
@@ -242,7 +242,8 @@ def test_connected_components_equal_scipys(device, density):
 
 def test_the_colour_histogram_equals_a_plain_loop(known, device):
     region, bins, wanted = framed(known[0][2], device), 7, np.zeros((7, 7))
-    cells = region.small_colours[0].flatten(1).T.tolist(), region.subject.flatten().tolist()
+    small = smoothed(region.canvas[0], region.subject.shape[-1], 0.625).flatten(1)
+    cells = (small[:3] / small[3].clamp(min=0.05)).T.tolist(), region.subject.flatten().tolist()
     for (red, green, blue), share in zip(*cells, strict=True):
         chroma = np.array([red - green, (red + green) / 2 - blue])
         chroma /= (red + green + blue) / 3 + colour.DARK

@@ -69,8 +69,8 @@ class Calibration(Stage):
         return (-scores.clamp(1e-30, 1).log2()) ** (1 / STEEPNESS) * self.scale(weights)
 
     def confidence(self, facts: dict[str, Tensor]) -> Tensor:
-        """(B,) probabilities, from (B,) facts."""
-        return _logistic(self.trust, facts)
+        """(B,) probabilities, from (B,) facts. However good a match is, a tie gets at most half."""
+        return _logistic(self.trust, facts).minimum((1 + facts["lead"].relu()) / 2)
 
     def objectness(self, kind: str, facts: dict[str, Tensor]) -> Tensor:
         """(N,) probabilities, from (N,) facts about proposals of one kind."""

@@ -75,6 +75,8 @@ def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     trimmed = torch.stack([end[..., 0] > 0, end[..., 1] < last], 2)
     span = length.flip(1)[..., None]
     sharp = (share >= STRAIGHT * span) & (step >= STEP * span)
+    # Where a picture is dark along one of two equal bars, the other one shows the edge.
+    sharp |= sharp.flip(2) & ((end.sum(2) - last).abs() <= 1)[..., None]
     straight = (sharp | ~trimmed).all(2).all(1)
     found = straight & trimmed.any(2).any(1)
     found &= (strays[0].maximum(strays[1]) < STRAY) & (length.amin(1) >= LEAST_SIDE)

@@ -94,7 +94,10 @@ class Locator(nn.Module):
         outer = self._located(views, trimmed)
         doubt = outer.objects.doubt.maximum(BORDER_DOUBT * located.evidence[outer.objects.owner])
         objects = Regions.cat([located.objects, replace(outer.objects, doubt=doubt)])
-        return Located(located.views, located.evidence | outer.evidence, objects, located.parts)
+        (start, size), (inner_start, inner_size) = views.box.split(2, 1), inner.box.split(2, 1)
+        surrounded = ((inner_start > start) & (inner_start + inner_size < start + size)).all(1)
+        evidence = located.evidence | (outer.evidence & surrounded)
+        return Located(located.views, evidence, objects, located.parts)
 
     def views(self, images: Images, batch_size: int | None = None) -> Iterator[Views]:
         """Yields the images in order, `batch_size` or what suits the device at a time."""

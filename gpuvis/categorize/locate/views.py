@@ -1,6 +1,5 @@
 """`Views`: pictures of any size in one batch, from which squares are cut."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +19,7 @@ from gpuvis.io.pixels import as_float, checked_pixels, shrunk
 
 DETAIL_SIDE = 480  # pixels at which a picture is decoded; smaller parts are read again
 OPAQUE = 0.97  # alpha that covers more of a picture, as with rounded corners, is no object's mask
+TRANSLUCENT = 0.13  # mean of alpha * (1 - alpha) from which it veils a picture, and masks nothing
 DARK = 0.5  # a darker picture, such as 12 bits kept in 16, is brightened to reach this
 
 
@@ -80,6 +80,8 @@ class Views:
         alpha.div_(peaks[:, 3, None, None, None].clamp(min=1e-6))
         F.threshold_(alpha, INVISIBLE, 0)
         masked = alpha.sum((1, 2, 3)) <= OPAQUE * size.prod(1)
+        sample = alpha[:, 0, ::4, ::4]
+        masked &= (sample * (1 - sample)).sum((1, 2)) < TRANSLUCENT * (size / 4).ceil().prod(1)
         brightest = (peaks[:, :3].amax(1) / DARK).clamp(1e-6, white).where(~masked, white)
         colours.mul_(alpha / brightest[:, None, None, None])
         return cls(pixels, size, box, masked, pictures)
@@ -126,8 +128,8 @@ class Views:
         corners = box_under(self.to_original[rows], boxes) + 0.5
         pictures, changed = list(self.pictures), []
         for row, x0, y0, x1, y1 in torch.cat([rows[:, None], corners], 1).tolist():
-            left, top = math.floor(x0 + 0.01), math.floor(y0 + 0.01)
-            box = left, top, max(math.ceil(x1 - 0.01) - left, 1), max(math.ceil(y1 - 0.01) - top, 1)
+            left, top = round(x0), round(y0)
+            box = left, top, max(round(x1) - left, 1), max(round(y1) - top, 1)
             pictures[int(row)] = read_part(pictures[int(row)], box, max(side, DETAIL_SIDE))
             changed.append(pictures[int(row)])
         new = Views.of(changed, side, self.size.device)
