@@ -107,7 +107,7 @@ def matched(name: str, suite: Suite, options: argparse.Namespace) -> Matched:
 
 
 def design(trials: Trials) -> Tensor:
-    """(N, T * kinds) each term once for each kind of region, or once for all in the first column."""
+    """(N, T * kinds) each term once for each kind of region, or once for all kinds."""
     shared = torch.tensor([name in WHOLE_PICTURE for name in trials.names])
     column = trials.kind[:, None].where(~shared, 0)
     return (trials.terms[..., None] * one_hot(column, len(Kind))).flatten(1).nan_to_num()
@@ -148,7 +148,7 @@ def percent_right(some: Matched, weights: Tensor) -> float:
 
 
 def borderline(sets: Mapping[str, Matched], weights: Tensor) -> dict[str, float]:
-    """The median terms of the right and the nearest wrong masked match, scaled to their distance."""
+    """The median terms of the right and the nearest wrong masked match, at their distance."""
     terms, distances = [], []
     for some in sets.values():
         trials = some.trials.take(
@@ -182,14 +182,14 @@ def as_table(names: Sequence[str], weights: Tensor) -> dict[str, list[float]]:
 
 
 def pictures(options: argparse.Namespace, numbers: dict[str, Any]) -> Iterator[str]:
-    """Percent right among the verified matches: as fitted, with the set left out, and without a cue."""
+    """Percent right among the verified matches: as fitted, with a set left out, without a cue."""
     sets = _all_matched(options)
     names = next(iter(sets.values())).trials.names
     fit = partial(fitted_weights, free=lambda name: name not in UNFITTED)
     weights = fit(sets)
     numbers["weights"] |= as_table(names, weights)
     numbers["borderline"] = borderline(sets, weights)
-    known = [some for name, some in sets.items()]
+    known = list(sets.values())
     facts = {name: torch.cat([some.facts[name] for some in known]) for name in known[0].facts}
     right, unknown = (
         torch.cat([some.right for some in known]),

@@ -30,14 +30,13 @@ FACTS = {
 }
 RESCALED = ["turned", "size", "tied_size", "texture", "colour", "doubt", "stretch", "common"]
 
-Labelled = tuple[
-    object, list[str], Tensor
-]  # a picture, its objects' labels, and their (N, 4) boxes
+# A picture, its objects' labels, and their (N, 4) boxes.
+Labelled = tuple[object, list[str], Tensor]
 
 
 @dataclass(frozen=True)
 class Proposed:
-    """One scene's proposals, with their (N, M) overlaps with the true boxes and (N, M) rightness."""
+    """One scene's N proposals, and their (N, M) overlap and agreement with M true objects."""
 
     proposals: Proposals
     overlap: Tensor
@@ -143,7 +142,7 @@ def _sets(name: str, data: Path) -> Iterator[tuple[Categorizer, list[Labelled]]]
 
 
 def _laid_out(samples: list[Sample], touching: bool, rng: np.random.Generator) -> Labelled:
-    """Objects on a surface with soft shadows: apart, or each overlapping the earlier ones a little."""
+    """Objects on a surface with soft shadows: apart, or each overlapping others a little."""
     layer, labels, boxes = Image.new("RGBA", SIZE), [], []
     for number in rng.permutation(len(samples))[:OBJECTS]:
         pixels = read_array(samples[number].source, samples[number].mask)

@@ -72,9 +72,8 @@ class Flow(nn.Module):
         scenes = self.matcher.describer(wholes)
         if gallery.has_wholes:
             evidence = self.matched(evidence, wholes, Kind.WHOLE, scenes)
-        cluttered = (self._least(evidence) > torch.where(doubt < CLEAN, FAIR, GOOD))[
-            rows
-        ].nonzero()[:, 0]
+        poor = self._least(evidence) > torch.where(doubt < CLEAN, FAIR, GOOD)
+        cluttered = poor[rows].nonzero()[:, 0]
         if self.search is None or not len(cluttered):
             return evidence
         regions = self._windows(evidence, rows[cluttered], scenes.features[cluttered])
@@ -161,7 +160,7 @@ class Flow(nn.Module):
         return evidence.with_matches(regions.take(rows), described.take(rows), matches.take(rows))
 
     def with_keypoints(self, evidence: Evidence, open_: Tensor) -> Evidence:
-        """Adds the keypoints' term for (B,) chosen pictures, and a window where they find a pose."""
+        """Adds the keypoints' term for (B,) flagged pictures, and a window at their pose."""
         assert self.keypoints is not None
         views, gallery, rows = evidence.located.views, evidence.gallery, open_.nonzero()[:, 0]
         pictures = [views.pictures[row] for row in rows.tolist()]
@@ -183,7 +182,7 @@ class Flow(nn.Module):
         return self.matched(evidence, regions, Kind.WINDOW)
 
     def _windows(self, evidence: Evidence, rows: Tensor, scenes: Tensor) -> Regions:
-        """Where the sliding search finds prototypes in the (N, C, s, s) features of (N,) pictures."""
+        """Where the sliding search finds prototypes in (N,) pictures' (N, C, s, s) features."""
         assert self.search is not None
         exemplars, orders = evidence.gallery.exemplars, self.matcher.describer.orders(scenes)
         peaks = self.search(scenes, orders, exemplars, evidence.prior[rows] < FORBIDDEN)

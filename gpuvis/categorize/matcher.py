@@ -101,7 +101,7 @@ class Matcher(nn.Module):
 
 
 def _waived_for_copies(terms: dict[str, Tensor]) -> dict[str, Tensor]:
-    """What speaks against a region or an exemplar counts for less, the more exactly the shapes agree."""
+    """The better the shapes agree, the less counts what speaks against a region or exemplar."""
     share = (terms["mismatch"] / COPY).clamp(max=1)
     return terms | {name: terms[name] * share for name in WAIVED}
 

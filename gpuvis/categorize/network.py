@@ -98,9 +98,8 @@ class Network:
 
     def scores(self, distances: Tensor) -> Tensor:
         """Distances as scores."""
-        return self.flow.calibration.scores(distances, self.gallery.weights) * (
-            distances < FORBIDDEN
-        )
+        scores = self.flow.calibration.scores(distances, self.gallery.weights)
+        return scores * (distances < FORBIDDEN)
 
     def similarity(self) -> Tensor:
         """(N, N) the higher score of the two directions, and 1 on the diagonal."""

@@ -18,7 +18,7 @@ def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def least_of_each(values: Tensor, owner: Tensor, count: int) -> Tensor:
-    """(count,) for each owner, the first of its rows with the least (N,) value; N if it has none."""
+    """(count,) each owner's first row with the least (N,) value; N if it has no row."""
     least = values.new_full((count,), torch.inf).scatter_reduce_(0, owner, values, "amin")
     rows = torch.arange(len(values), device=owner.device).where(values == least[owner], len(values))
     return owner.new_full((count,), len(values)).scatter_reduce_(0, owner, rows, "amin")

@@ -26,9 +26,7 @@ LISTED = 1.5  # exemplars whose poses are refined, for each one that is verified
 PEAKS = 2  # turned or mirrored poses that are refined for each, beside the upright one
 VERIFIED_POSES = 2  # for each exemplar
 BYTES_PER_PAIR = 2**17
-REPEAT = (
-    1.5  # nats added on the shortlist for each of: not its prototype's best, nor its category's
-)
+REPEAT = 1.5  # nats added on the shortlist to a prototype's further exemplars, and a category's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +148,7 @@ class Aligner(nn.Module):
         listed: Tensor,
         weights: Weights,
     ) -> tuple[Tensor, Candidates]:
-        """The (R, K, M) peaks of the correlation over all turns, less their cost, and their poses."""
+        """The (R, K, M) peaks of the correlation over turns, less their cost, and their poses."""
         search = self.rotation_search
         angle, mirrored = even_turns(search.turns, orders.device)
         correlations = search.correlations(
@@ -207,7 +205,7 @@ def _shortlist(distance: Tensor, prototype: Tensor, category: Tensor, count: int
 
 
 def _peaks(correlations: Tensor, upright: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The (R, K, M) values, turns and guesses that are worth a look, of (R, H, turns, K) correlations.
+    """The (R, K, M) values, turns and guesses to verify, of (R, H, turns, K) correlations.
 
     They are the best of the (turns,) `upright` ones, other peaks, and the best with a hidden side.
     """

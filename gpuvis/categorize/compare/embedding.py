@@ -68,9 +68,8 @@ class Embedding(WeightedStage):
         pictures = views.whole(SIDE)[:, :3]
         mean, deviation = (pictures.new_tensor(v)[:, None, None] for v in (MEAN, DEVIATION))
         pictures = (pictures - mean) / deviation
-        turned = torch.stack([pictures.rot90(turn, (2, 3)) for turn in range(turns)], 1).flatten(
-            0, 1
-        )
+        quarters = [pictures.rot90(turn, (2, 3)) for turn in range(turns)]
+        turned = torch.stack(quarters, 1).flatten(0, 1)
         each = CUDA_BYTES_PER_PICTURE if turned.is_cuda else BYTES_PER_PICTURE
         network = self.load()
         vectors = [_vectors(network(turned[at])) for at in chunks(len(turned), each, self.device)]

@@ -30,8 +30,7 @@ class KeypointCue(WeightedStage):
 
     Args:
         textured: strong keypoints inside its outline, from which a prototype counts as textured.
-            Lower it to use this cue
-            on plainer objects, at about twice the time for each picture.
+            Lower it to use this cue on plainer objects, at about twice the time for each picture.
         sift: the features.
         weight: see `WeightedStage`.
     """

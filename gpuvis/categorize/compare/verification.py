@@ -21,9 +21,7 @@ from gpuvis.errors import GpuvisError
 STRIDE = 2  # cells between blocks
 EMPTY = 1e-4  # energy of a block below which it holds nothing
 LENIENCE = 0.5  # in 0..1; raise it to count a rough match nearly as much as an exact one
-QUERY_SHARE = (
-    0.75  # of a block's weight comes from the query's energy, the rest from the template's
-)
+QUERY_SHARE = 0.75  # of a block's weight is the query's energy; the rest is the template's
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -28,7 +28,8 @@ class Calibration(Stage):
         trust: the coefficients of a logistic regression, from `Decider`'s facts about a decision
             to the probability that it is right.
         scenes: factors on some weights for objects in scenes, which lie at any angle and distance.
-        objects: likewise, to the probability that a proposal of each of `Detector`'s kinds is an object.
+        objects: for each of `Detector`'s kinds of proposal, the coefficients of a logistic
+            regression to the probability that it is an object.
     """
 
     def __init__(
@@ -79,10 +80,8 @@ class Calibration(Stage):
 
 def _logistic(coefficients: dict[str, float], facts: dict[str, Tensor]) -> Tensor:
     """A fact that is missing, such as that of a cue which is turned off, counts as 0."""
-    odds = torch.stack([values * coefficients.get(name, 0) for name, values in facts.items()]).sum(
-        0
-    )
-    return odds.add_(coefficients["base"]).sigmoid_()
+    terms = [values * coefficients[name] for name, values in facts.items() if name in coefficients]
+    return torch.stack(terms).sum(0).add_(coefficients["base"]).sigmoid_()
 
 
 @cache

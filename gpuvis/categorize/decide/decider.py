@@ -26,7 +26,7 @@ class Decider(nn.Module):
         """Decides on B pictures."""
         distances = evidence.distances()
         if not evidence.rounds:
-            return Decisions.none(*distances.shape, distances.device)
+            return Decisions.none(len(distances), len(evidence.gallery), distances.device)
         region, slot = self.best_matches(evidence)
         angle, mirrored = turn_of(self.poses(evidence, region, slot))
         found = distances.amin(1) < FORBIDDEN
@@ -48,7 +48,7 @@ class Decider(nn.Module):
     def best_matches(
         self, evidence: Evidence, among: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Each picture's (B,) best region and the (B,) slot of its match, `among` (P,) prototypes."""
+        """Each picture's (B,) best region and its match's (B,) slot, `among` (P,) prototypes."""
         distance = evidence.verified_distances()
         if among is not None:
             prototype = evidence.gallery.exemplars.prototype[evidence.matches.exemplar]

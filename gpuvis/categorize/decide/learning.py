@@ -24,15 +24,8 @@ SPREAD = 0.5  # a collection's weights are expected this share away from where t
 LEAST_SPREAD = 1.0  # and at least this many nats
 KIND_SPREAD = 2.0  # likewise, for the cost of a kind of region
 KIND_ROOM = 0.25  # that cost is fitted as a factor with this spread, which keeps it clear of 0
-FITTED = (
-    "shape",
-    "mismatch",
-    "common",
-    "turned",
-    "mirrored",
-    "doubt",
-    "secondary",
-)  # and the cues
+# Terms whose weights are learned, beside those of the cues.
+FITTED = ("shape", "mismatch", "common", "turned", "mirrored", "doubt", "secondary")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +134,8 @@ def learned_weights(trials: Trials, table: WeightTable, free: list[str]) -> Weig
     spread = F.pad(spread, (0, len(Kind)), value=KIND_ROOM)
     offset, share = weighted.sum(1) - design.sum(1), torch.ones_like(region[:, 0])
     factors = conditional_logit(trials, offset, design, torch.ones_like(spread), spread, share)
-    factors, costs = factors[: len(free)].tolist(), factors[len(free) :] * (KIND_SPREAD / KIND_ROOM)
+    costs = factors[len(free) :] * (KIND_SPREAD / KIND_ROOM)
     costs += start[:, trials.names.index("region")]
-    learned = {name: [w * f for w in table[name]] for name, f in zip(free, factors, strict=True)}
+    pairs = zip(free, factors.tolist(), strict=False)
+    learned = {name: [w * f for w in table[name]] for name, f in pairs}
     return table | learned | {"region": (costs - costs.min()).tolist()}

@@ -73,7 +73,7 @@ class Propagation(Stage):
 
 
 def _evenness(sizes: Tensor) -> Tensor:
-    """In 0..1: whether categories of these (C,) sizes are many of a like size, or a few large ones."""
+    """1 where these (C,) sizes of categories are alike, and 0 where a few are large."""
     shares = sizes / sizes.sum().clamp(min=1e-6)
     effective = torch.special.entr(shares).sum().exp() / len(sizes)
     return ((effective - EVEN[0]) / (EVEN[1] - EVEN[0])).clamp(0, 1)

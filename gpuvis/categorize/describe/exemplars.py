@@ -25,7 +25,7 @@ class Exemplars(Table):
         spectra, energy, descriptors: as in `Described`.
         prototype: (E,) the prototype that each lies in.
         main: (E,) whether it is the one region that stands for its prototype.
-        secondary: (E,) whether it came without a mask, while every category has one that came with it.
+        secondary: (E,) whether it came without a mask, while every category has a masked one.
         chance: (E,) how well the sliding search finds it in clutter that lacks it.
         common: (E, b, b) how well other categories match each of the verifier's blocks.
     """

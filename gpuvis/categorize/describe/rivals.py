@@ -1,4 +1,4 @@
-"""Finding what exemplars have in common with other categories, such as the rim of all round signs."""
+"""What exemplars have in common with other categories, such as the rim of all round signs."""
 
 import torch
 from torch import Tensor
@@ -13,22 +13,18 @@ UNRELATED = 0.5  # likeness of a block in an unrelated object, which counts as o
 
 
 def common_blocks(matcher: Matcher, rivals: Regions, category: Tensor, gallery: Gallery) -> Tensor:
-    """(E, b, b) the mean likeness of each exemplar's blocks in R `rivals` of other (R,) categories."""
+    """(E, b, b) mean likeness of each exemplar's blocks in the R `rivals` of other categories."""
     exemplars, comparer = gallery.exemplars, matcher.comparer
-    common, own = (
-        torch.full_like(exemplars.common, UNRELATED),
-        gallery.category[exemplars.prototype],
-    )
+    common = torch.full_like(exemplars.common, UNRELATED)
+    own = gallery.category[exemplars.prototype]
     for kind in (Kind.MASKED, Kind.WHOLE):
         chosen, rows = rivals.kind == kind, (exemplars.kind == kind).nonzero()[:, 0]
         regions = rivals.take(chosen)
         if not len(regions) or not len(rows):
             continue
         described = matcher.describer(regions)
-        orders, weights = (
-            matcher.describer.orders(described.features),
-            Weights(gallery.weights, kind),
-        )
+        orders = matcher.describer.orders(described.features)
+        weights = Weights(gallery.weights, kind)
         for at in chunks(len(rows), len(regions) * comparer.verifier.bytes_per_pair, rows.device):
             listed = rows[at].expand(len(regions), -1)
             found = matcher.aligner.poses(regions, described, orders, exemplars, listed, weights)[1]

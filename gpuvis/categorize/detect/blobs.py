@@ -104,7 +104,7 @@ class Blobs(Table):
         return dilated(dilated(flags[marks]))
 
     def under(self, subject: Tensor, pose: Tensor) -> dict[str, Tensor]:
-        """The (N,) shares of (N, c, c) subjects in (N, 2, 3) poses, and of their rims, that are blob."""
+        """The (N,) shares on blobs of (N, c, c) subjects in (N, 2, 3) poses, and of their rims."""
         subject = F.pad(subject[:, None], (RIM,) * 4)
         side = subject.shape[-1]
         wider = scaling(pose.new_full((1,), side / (side - 2 * RIM)), pose.new_zeros(2))

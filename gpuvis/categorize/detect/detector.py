@@ -190,7 +190,7 @@ class Detector(nn.Module):
         return self.flow.matched(Evidence.none(located, gallery, None), regions, Kind.WINDOW)
 
     def _judged(self, evidence: Evidence, kind: str, known: dict[str, Tensor]) -> Proposals:
-        """Proposals of a kind that `Calibration.objects` knows, with (N,) facts that are `known`."""
+        """Proposals of one of `KINDS`, with (N,) facts that are already `known`."""
         decisions, (row, slot) = self.decider(evidence), self.decider.best_matches(evidence)
         regions, matches = evidence.regions.take(row), evidence.matches
         facts = dict(zip(matches.names, matches.terms[row, slot].unbind(1), strict=True)) | known

@@ -84,7 +84,8 @@ class Objects(Detections):
         )
 
     def __repr__(self) -> str:
-        return f"Objects({len(self)}: {', '.join(f'{n} {label}' for label, n in self.counts().items()) or 'none'})"
+        counts = ", ".join(f"{count} {label}" for label, count in self.counts().items())
+        return f"Objects({len(self)}: {counts or 'none'})"
 
     def counts(self) -> dict[str | None, int]:
         """How many objects have each label, the commonest first."""

@@ -37,7 +37,7 @@ class Scene(Views):
         return replace(scene, levels=tuple(levels), masked=torch.zeros_like(scene.masked))
 
     def cut(self, rows: Tensor, centre: Tensor, half: Tensor, side: int) -> Tensor:
-        """As `Views.cut`. Each square is sampled from the level whose pixels are most like its own."""
+        """As `Views.cut`. Each square is sampled from the level nearest to its resolution."""
         extent, squares = self.bounds[:, 2:], half.new_empty(len(half), 4, side, side)
         step = half * (max(self.levels[0].shape[2:]) / side)
         level = step.log2().round_().clamp_(0, len(self.levels) - 1).long()
@@ -57,7 +57,7 @@ class Scene(Views):
         return squares
 
     def crops(self, squares: Tensor, centre: Tensor, half: Tensor) -> Views:
-        """(N, 4, S, S) `squares` at these places as views of their own, which keep their coordinates."""
+        """(N, 4, S, S) `squares` at these places as views that keep their coordinates."""
         corners = box_under(
             self.to_original, torch.cat([centre - half[:, None], centre + half[:, None]], 1)
         )

@@ -70,7 +70,7 @@ class TileSearch(nn.Module):
     def _best_places(
         self, features: Tensor, templates: Tensor, chance: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The (B, PEAKS) highest local maxima over (E, T, ...) templates, whose they are, and where."""
+        """The (B, PEAKS) highest local maxima over (E, T, ...) templates: value, whose, where."""
         search, parts = self.search.scene_search, []
         chance = chance.repeat_interleave(templates.shape[1])[:, None, None]
         templates = templates.flatten(0, 1)[None]

@@ -213,6 +213,5 @@ class Locator(nn.Module):
 def _small(views: Views, things: Things, half: Tensor) -> Tensor:
     """The (N,) things that are their picture's best, and too small for the view's resolution."""
     reduced = (views.box[:, 2:] > 1.2 * views.size).any(1)[things.owner]
-    return (things.are_first() & reduced & (half < SMALL) & (things.doubt < TRUSTED)).nonzero()[
-        :, 0
-    ]
+    best = things.are_first() & (things.doubt < TRUSTED)
+    return (best & reduced & (half < SMALL)).nonzero()[:, 0]

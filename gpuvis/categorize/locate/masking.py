@@ -50,7 +50,7 @@ class Surface(Table):
         shade /= self.colour.square().sum(1, keepdim=True).add_(1e-4)
         low, high = self.colour.mean((2, 3), keepdim=True).aminmax(dim=1, keepdim=True)
         shadow, saturation = self.shadow[:, None, None, None], 1 - low / high.clamp(min=DARK)
-        # More of a vivid surface's own colour is glare or a sharpening halo; more grey is an object.
+        # More of a vivid surface's colour is glare or a sharpening halo; more grey is an object.
         shade = shade.clamp_(-shadow, GLARE * shadow * saturation * (high > DARK))
         return _length(residual.addcmul_(shade, self.colour, value=-1), self.whitening)
 
@@ -109,10 +109,8 @@ class SurfaceMask(Stage):
         corners = box_around(shown[:, 0])[:, order].view(-1, 1, 4, 2)
         seen = F.grid_sample(colours, CORNER * corners, align_corners=False)[:, :, 0]
         apart = (seen[..., None] - seen[:, :, None]).norm(dim=1).sum(2)
-        colour = seen.take_along_dim(apart.argmin(1)[:, None, None], 2)[..., None].expand_as(
-            colours
-        )
-        return self._strict(colours, shown, colour, torch.zeros_like(shown))
+        colour = seen.take_along_dim(apart.argmin(1)[:, None, None], 2)[..., None]
+        return self._strict(colours, shown, colour.expand_as(colours), torch.zeros_like(shown))
 
     def _strict(self, colours: Tensor, shown: Tensor, colour: Tensor, sample: Tensor) -> Surface:
         """Ignores shadows, and all that is faint beside the strongest deviation or the `sample`."""

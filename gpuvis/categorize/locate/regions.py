@@ -72,7 +72,7 @@ class Regions(Table):
         return replace(own, owner=torch.zeros_like(own.owner))
 
     def is_main(self) -> Tensor:
-        """(R,) marks one region of each picture: its best mask if that is trusted, else all of it."""
+        """(R,) marks each picture's best mask if that is trusted, else the whole picture."""
         cost = self.doubt.where(self.kind == Kind.MASKED, TRUSTED)
         best = least_of_each(cost, self.owner, int(self.owner.max()) + 1)
         return best[self.owner] == torch.arange(len(self), device=best.device)

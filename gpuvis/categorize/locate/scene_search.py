@@ -67,7 +67,7 @@ class SceneSearch(Stage):
         return smoothed(features, size, BLUR)
 
     def correlations(self, level: Tensor, templates: Tensor, margin: int) -> Tensor:
-        """(B, M, h, w) for (B or 1, M, C, cells, cells) templates, which may overhang by `margin`."""
+        """(B, M, h, w) for (B or 1, M, C, cells, cells) templates that overhang by `margin`."""
         groups, own = len(templates), templates.square().sum(2, keepdim=True)
         total = own.sum((2, 3, 4), keepdim=True) + 1e-9
         support = (own / (STRONG * own.amax((3, 4), keepdim=True) + 1e-9)).clamp_(max=1)

@@ -21,10 +21,8 @@ OUTLINE = 0.35  # the outline lies at this share of the step from surface to obj
 SOFTNESS = 0.6  # width of the mask's soft edge, as a share of the level at which it lies
 TEXTURE = 1.0  # steps up to this many times the mean of the surface are its texture
 SHARP = 5.0  # an outline is sharp where its step is this many times that mean
-LEAST_PIECE, MOST_PIECES = (
-    6,
-    6,
-)  # cells of a piece that may be an object; such pieces that are tried
+LEAST_PIECE = 6  # cells of a piece that may be an object
+MOST_PIECES = 6  # such pieces that are tried in a picture
 MARGIN = 2  # cells around a thing that are cut out with it
 
 

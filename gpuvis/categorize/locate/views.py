@@ -78,7 +78,7 @@ class Views:
         pixels = batch.float()
         colours, alpha = pixels.split(3, 1)
         alpha.div_(peaks[:, 3, None, None, None].clamp(min=1e-6))
-        F.threshold_(alpha, INVISIBLE, 0)
+        F.threshold(alpha, INVISIBLE, 0, inplace=True)
         masked = alpha.sum((1, 2, 3)) <= OPAQUE * size.prod(1)
         sample = alpha[:, 0, ::4, ::4]
         masked &= (sample * (1 - sample)).sum((1, 2)) < TRANSLUCENT * (size / 4).ceil().prod(1)
