@@ -17,7 +17,7 @@ from gpuvis.features.sift import SIFT
 from gpuvis.io.decode import Picture
 from gpuvis.io.pixels import shrunk
 
-LEAST_PIXELS = 120**2  # a smaller picture has too few keypoints to be worth the search
+LEAST_SIDE = 128  # pixels; with a shorter longer side, a picture has too few keypoints
 FEW = 30  # keypoints; a prototype with fewer is not looked for
 STRONG = 0.025  # response of a keypoint that print gives, and shading or grain does not
 BY_CHANCE = 3  # matches that agree on a pose in unrelated pictures
@@ -40,7 +40,7 @@ class KeypointCue(WeightedStage):
     ) -> None:
         super().__init__(weight)
         self.textured = textured
-        self.sift = sift or SIFT(400, contrast=0.02, max_side=320)
+        self.sift = sift or SIFT(800, contrast=0.02, max_side=320)
 
     def describe(
         self, pictures: Sequence[Picture], objects: Regions
@@ -69,7 +69,7 @@ class KeypointCue(WeightedStage):
         return Recognized.cat(found) if found else None
 
     def _features(self, pictures: Sequence[Picture]) -> Ragged[Features]:
-        large = [n for n, p in enumerate(pictures) if p.pixels[0].numel() >= LEAST_PIXELS]
+        large = [n for n, p in enumerate(pictures) if max(p.pixels.shape[1:]) >= LEAST_SIDE]
         found = self.sift([_reduced(pictures[n], self.sift.max_side) for n in large])
         rows = torch.tensor(large, dtype=torch.long, device=self.device)
         return replace(found, owner=rows[found.owner], count=len(pictures))
