@@ -49,7 +49,7 @@ OTHERS = (
     "silhouettes",
     "photos",
 )
-TRIALS, QUERIES = 3, 256  # for each set, at most
+TRIALS, QUERIES = 10, 640  # for each set, at most
 EMBEDDED_QUERIES = 72
 UNKNOWN = 20  # unrelated photographs for each field set
 UNKNOWN_SHARE = 1.0  # how much one of them counts in the confidence, beside a query
