@@ -20,9 +20,10 @@ from gpuvis.core.table import Table
 STEPS = 12  # of Newton's method
 STEP_LENGTHS = (1.0, 0.3, 0.1, 0.03)  # shares of a step, which are tried until the loss falls
 SOFTNESS = 0.3  # nats within which other matches of a category count beside its best one
-SPREAD = 0.5  # a collection's weights are expected this share away from where they start
+SPREAD = 0.4  # a collection's weights are expected this share away from where they start
 LEAST_SPREAD = 1.0  # and at least this many nats
-KIND_SPREAD = 2.0  # likewise, for the cost of a kind of region
+KIND_SPREAD = 1.0  # likewise, for the cost of a kind of region
+SHARPNESS_SPREAD, LEAST_SHARPNESS = 0.5, 0.3  # of the factor that all weights share
 KIND_ROOM = 0.25  # that cost is fitted as a factor with this spread, which keeps it clear of 0
 # Terms whose weights are learned, beside those of the cues.
 FITTED = ("shape", "mismatch", "common", "turned", "mirrored", "doubt", "secondary")
@@ -122,11 +123,23 @@ def _softmin(values: Tensor, group: Tensor, count: int) -> Tensor:
     return excess - values.new_zeros(count).index_add_(0, group, excess.exp()).log_()[group]
 
 
+def _sharpness(trials: Trials, distance: Tensor) -> Tensor:
+    """(1,) the factor under which (N,) distances are as decisive as the labels bear out.
+
+    Without it, a hard collection would lower whichever weights are free, and so raise the rest.
+    """
+    one, zeros = distance.new_ones(1), torch.zeros_like(distance)
+    spread = one * SHARPNESS_SPREAD
+    factor = conditional_logit(trials, zeros, distance[:, None], one, spread, zeros + 1)
+    return factor.clamp(min=LEAST_SHARPNESS)
+
+
 def learned_weights(trials: Trials, table: WeightTable, free: list[str]) -> WeightTable:
     """The table after learning a factor on each `free` term, and how far to trust each `Kind`."""
     start = trials.terms.new_tensor([table[name] for name in trials.names]).T
     columns = [trials.names.index(name) for name in free]
     weighted = (trials.terms * start[trials.kind]).nan_to_num()
+    weighted *= _sharpness(trials, weighted.sum(1))
     region = trials.terms[:, trials.names.index("region"), None]
     kinds = F.one_hot(trials.kind, len(Kind)) * region * (KIND_SPREAD / KIND_ROOM)
     design = torch.cat([weighted[:, columns], kinds], 1)

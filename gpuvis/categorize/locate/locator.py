@@ -35,8 +35,8 @@ BORDER_DOUBT = 0.4  # that what looks like a border is a surface around a rectan
 SMALL = 0.25  # share of a picture's side; a smaller thing is read again from the original
 ROOM = 2.0  # times its own size that is read around it
 HOPELESS = 0.85  # doubt from which a mask is not tried
-WORSE = 0.2  # nor is one that is this much more doubtful than another of its picture
-BIAS = (0.03, 0.0, 0.06)  # added to the doubt of the sensitive, strict and cropped mask, for ties
+WORSE = 0.1  # nor is one that is this much more doubtful than another of its picture
+BIAS = (0.0, 0.01, 0.06)  # added to the doubt of the sensitive, strict and cropped mask, for ties
 SAME = 0.97  # two masks are one if this share of each lies within a cell of the other
 SUBJECT = 0.8  # in unit coordinates, how far from a picture's middle its subject tends to lie
 
