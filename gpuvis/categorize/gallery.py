@@ -14,7 +14,7 @@ from gpuvis.categorize.locate.regions import Kind
 from gpuvis.core.table import Table
 from gpuvis.features.recognition import KnownFeatures
 
-TEXTURED_SHARE = 0.2  # of the prototypes; from so many textured ones, keypoints are matched
+TEXTURED_SHARE = 0.4  # of the prototypes; from so many textured ones, keypoints are matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)

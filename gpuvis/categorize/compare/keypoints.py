@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuvis.categorize.compare.cue import WeightedStage
 from gpuvis.categorize.locate.masking import eroded
 from gpuvis.categorize.locate.regions import Regions
-from gpuvis.core.ragged import Ragged
+from gpuvis.core.ragged import Ragged, segment_rank
 from gpuvis.features.geometry import inverted, mapped
 from gpuvis.features.keypoints import Features
 from gpuvis.features.recognition import KnownFeatures, Recognized, recognize
@@ -18,6 +18,7 @@ from gpuvis.io.decode import Picture
 from gpuvis.io.pixels import shrunk
 
 LEAST_SIDE = 128  # pixels; with a shorter longer side, a picture has too few keypoints
+KEPT = 256  # keypoints of a prototype, the strongest; matching takes time in proportion
 FEW = 30  # keypoints; a prototype with fewer is not looked for
 STRONG = 0.025  # response of a keypoint that print gives, and shading or grain does not
 BY_CHANCE = 3  # matches that agree on a pose in unrelated pictures
@@ -40,7 +41,7 @@ class KeypointCue(WeightedStage):
     ) -> None:
         super().__init__(weight)
         self.textured = textured
-        self.sift = sift or SIFT(800, contrast=0.02, max_side=320)
+        self.sift = sift or SIFT(640, contrast=0.02, max_side=320)
 
     def describe(
         self, pictures: Sequence[Picture], objects: Regions
@@ -58,7 +59,8 @@ class KeypointCue(WeightedStage):
             0, owner, torch.stack([boxed, printed], 1).long()
         )
         known = KnownFeatures(found.xy, found.axes, found.descriptors.half(), owner)
-        return known.take(boxed & (counts[owner, 0] >= FEW)), counts[:, 1] >= self.textured
+        rows = (boxed & (counts[owner, 0] >= FEW)).nonzero()[:, 0]
+        return known.take(rows[segment_rank(owner[rows]) < KEPT]), counts[:, 1] >= self.textured
 
     def forward(
         self, pictures: Sequence[Picture], known: KnownFeatures, sizes: Tensor

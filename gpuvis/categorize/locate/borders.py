@@ -21,30 +21,33 @@ def inside_borders(views: Views) -> tuple[Tensor, Tensor]:
     Also the rectangles' (N, 4) boxes. Most pictures are ruled out on a sample of their pixels.
     """
     last = (views.size - 1).long()
-    corners = views.pixels[
-        numbers(len(views), last.device)[:, None],
-        :,
-        last[:, 1:] * numbers(2, last.device),
-        last[:, :1] * numbers(2, last.device),
-    ]
-    corners = corners.sum(2) / 3
-    sample = views.pixels[..., ::SAMPLE, ::SAMPLE]
-    rows = _rectangles(sample, corners, last // SAMPLE)[0].any(1).nonzero()[:, 0]
+    sample = _sample(views.pixels, last)
+    corners = torch.stack([sample[:, 0, 0], sample[:, -1, -1]], 1)
+    rows = _rectangles(sample, corners, -(-last // SAMPLE))[0].any(1).nonzero()[:, 0]
     if not len(rows):
         return rows, views.size.new_zeros(0, 4)
-    _, found, box = _rectangles(views.pixels[rows], corners[rows], last[rows])
+    _, found, box = _rectangles(views.pixels[rows].sum(1).div_(3), corners[rows], last[rows])
     size, box = views.size[rows], box[:, 0].where(found[:, :1], box[:, 1])
     kept = found.any(1).nonzero()[:, 0]
     return rows[kept], ((2 * box - size.repeat(1, 2)) / size.amax(1, keepdim=True))[kept]
 
 
-def _rectangles(pixels: Tensor, corners: Tensor, last: Tensor) -> tuple[Tensor, ...]:
-    """`_rectangle` of (B, 4, H, W) pixels for each of (B, 2) corners' values, as (B, 2, ...)."""
-    y, x = (numbers(count, last.device) for count in pixels.shape[2:])
-    shown = (y <= last[:, 1:]).float()[:, :, None] * (x <= last[:, :1]).float()[:, None]
-    apart = (
-        (pixels.sum(1, keepdim=True).div_(3) - corners[..., None, None]).abs_().mul_(shown[:, None])
+def _sample(pixels: Tensor, last: Tensor) -> Tensor:
+    """(B, h, w) values of every few rows and columns, up to and with the (B, 2) last ones."""
+    batch, _, height, width = pixels.shape
+    y, x = (
+        (SAMPLE * numbers(count // SAMPLE + 2, last.device)).minimum(end)
+        for count, end in ((height, last[:, 1:]), (width, last[:, :1]))
     )
+    cells = (y[:, :, None] * width + x[:, None]).view(batch, 1, -1).expand(-1, 4, -1)
+    return pixels.flatten(2).gather(2, cells).sum(1).div_(3).view(batch, y.shape[1], -1)
+
+
+def _rectangles(values: Tensor, corners: Tensor, last: Tensor) -> tuple[Tensor, ...]:
+    """`_rectangle` of (B, H, W) values for each of (B, 2) corners' values, as (B, 2, ...)."""
+    y, x = (numbers(count, last.device) for count in values.shape[1:])
+    shown = (y <= last[:, 1:]).float()[:, :, None] * (x <= last[:, :1]).float()[:, None]
+    apart = (values[:, None] - corners[..., None, None]).abs_().mul_(shown[:, None])
     found = _rectangle(apart.flatten(0, 1), last.repeat_interleave(2, 0, output_size=2 * len(last)))
     return tuple(part.unflatten(0, (-1, 2)) for part in found)
 
@@ -77,9 +80,8 @@ def _rectangle(apart: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     sharp = (share >= STRAIGHT * span) & (step >= STEP * span)
     # Where a picture is dark along one of two equal bars, the other one shows the edge.
     sharp |= sharp.flip(2) & ((end.sum(2) - last).abs() <= 1)[..., None]
-    straight = (sharp | ~trimmed).all(2).all(1)
-    found = straight & trimmed.any(2).any(1)
-    found &= (strays[0].maximum(strays[1]) < STRAY) & (length.amin(1) >= LEAST_SIDE)
+    straight = (sharp | ~trimmed).all(2).all(1) & trimmed.any(2).any(1)
+    found = straight & (strays[0].maximum(strays[1]) < STRAY) & (length.amin(1) >= LEAST_SIDE)
     found &= length.prod(1) >= LEAST_SHARE * (last + 1).prod(1)
     box = torch.cat([end[..., 0] + trimmed[..., 0], end[..., 1] + 1 - trimmed[..., 1].long()], 1)
     return straight, found, box.float()
