@@ -26,7 +26,6 @@ from gpuvis.features.recognition import KnownFeatures
 # Distances are in units of the one that scores 0.5.
 CONVINCING = 0.85  # distance that proves a mask right
 GOOD = 0.95  # distance below which no window is sought
-FAIR = 1.12  # likewise, for a picture with a clean mask
 CLEAN = 0.22  # doubt below which a mask is clean
 ROOMY = 0.8  # of a picture's side; around a smaller canvas, the picture is mostly surface
 RECOGNIZED = 1.5  # support by keypoints from which their pose replaces the sliding search
@@ -72,8 +71,7 @@ class Flow(nn.Module):
         scenes = self.matcher.describer(wholes)
         if gallery.has_wholes:
             evidence = self.matched(evidence, wholes, Kind.WHOLE, scenes)
-        poor = self._least(evidence) > torch.where(doubt < CLEAN, FAIR, GOOD)
-        cluttered = poor[rows].nonzero()[:, 0]
+        cluttered = (self._least(evidence)[rows] > GOOD).nonzero()[:, 0]
         if self.search is None or not len(cluttered):
             return evidence
         regions = self._windows(evidence, rows[cluttered], scenes.features[cluttered])
