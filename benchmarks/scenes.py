@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image
+from PIL.ImageFilter import GaussianBlur
 from torch import Tensor
 from torchvision.ops import box_iou
 
@@ -19,16 +20,20 @@ from gpuvis.categorize.detect.detector import KINDS, Detector, Proposals, chosen
 from gpuvis.categorize.detect.scene import Scene
 from gpuvis.datasets.changes import on_surface, read_array, turned
 from gpuvis.datasets.labelled import Sample
+from gpuvis.io.find import find_images
 
+LAID_OUT = ("trays", "piles", "clutter")
 SIZE, OBJECTS, SCENES = (960, 720), 12, 4  # of a tray or pile; those for each view of ETH-80
+TILES = 3  # photographs along each side of a cluttered scene
 FOUND, RIGHT, WRONG = 0.5, 0.6, 0.45  # overlaps with a true box: for the F1, and for fitting
 MATCHED = ("mismatch", "shape", "colour")
 FACTS = {
-    "blob": (*MATCHED, "texture", "own_doubt"),
+    "blob": (*MATCHED, "texture", "own_doubt", "plain"),
     "piece": (*MATCHED, "stretch", "shown", "inside", "rim"),
     "window": (*MATCHED, "peak", "chance", "shown"),
 }
-RESCALED = ["turned", "size", "tied_size", "texture", "colour", "doubt", "stretch", "common"]
+TURNED = 0.15  # factor on the cost of a turn; it is not fitted, since it is only to break ties
+RESCALED = ["size", "tied_size", "texture", "colour", "doubt", "stretch", "common"]
 
 # A picture, its objects' labels, and their (N, 4) boxes.
 Labelled = tuple[object, list[str], Tensor]
@@ -45,8 +50,8 @@ class Proposed:
 
 
 def names(data: Path) -> list[str]:
-    """The sets: ETH-80's objects apart and touching, and each folder of real scenes."""
-    return ["trays", "piles", *(folder.name for folder in sorted(data.glob("scenes/*/")))]
+    """The sets: ETH-80's objects apart, touching and in clutter, and each folder of real scenes."""
+    return [*LAID_OUT, *(folder.name for folder in sorted(data.glob("scenes/*/")))]
 
 
 def proposed(name: str, data: Path) -> list[Proposed]:
@@ -54,7 +59,7 @@ def proposed(name: str, data: Path) -> list[Proposed]:
     torch.set_grad_enabled(False)
     found, count = [], 0
     for model, pictures in _sets(name, data):
-        gallery, detector = model.gallery(), Detector(model.flow(), RESCALED)
+        gallery, detector = model.gallery(), Detector(model.flow(), ["turned", *RESCALED])
         for picture, labels, boxes in pictures:
             parts = list(
                 detector(Scene.of_picture(model.read(picture, scene=True), model.device), gallery)
@@ -101,7 +106,8 @@ def factors(sets: Mapping[str, list[Proposed]]) -> dict[str, float]:
         count += int(trials.picture.max()) + 1
     before = Calibration().weights
     after = learned_weights(Trials.cat(parts), before, RESCALED)
-    return {name: round(sum(after[name]) / max(sum(before[name]), 1e-6), 2) for name in RESCALED}
+    fitted = {name: round(sum(after[name]) / max(sum(before[name]), 1e-6), 2) for name in RESCALED}
+    return {"turned": TURNED, **fitted}
 
 
 def figures(scenes: list[Proposed], objects: dict[str, dict[str, float]]) -> str:
@@ -119,12 +125,18 @@ def figures(scenes: list[Proposed], objects: dict[str, dict[str, float]]) -> str
 
 
 def _sets(name: str, data: Path) -> Iterator[tuple[Categorizer, list[Labelled]]]:
-    if name in ("trays", "piles"):
+    if name in LAID_OUT:
         trials, rng = prepare(SUITES["upright"], data, VIEWS)[1], np.random.default_rng(0)
         for trial in trials[5 :: len(trials) // len(VIEWS)]:
             known = [read_array(sample.source, sample.mask) for sample in trial.prototypes]
             model = Categorizer().fit(known, [sample.label for sample in trial.prototypes])
-            yield model, [_laid_out(trial.queries, name == "piles", rng) for _ in range(SCENES)]
+            photographs = find_images(data / "photos") * (name == "clutter")
+            count = SCENES // 2 if photographs else SCENES
+            touching = name == "piles"
+            yield (
+                model,
+                [_laid_out(trial.queries, touching, photographs, rng) for _ in range(count)],
+            )
         return
     folder = data / "scenes" / name
     truth = json.loads((folder / "boxes.json").read_text("utf-8")).items()
@@ -141,10 +153,12 @@ def _sets(name: str, data: Path) -> Iterator[tuple[Categorizer, list[Labelled]]]
     )
 
 
-def _laid_out(samples: list[Sample], touching: bool, rng: np.random.Generator) -> Labelled:
-    """Objects on a surface with soft shadows: apart, or each overlapping others a little."""
+def _laid_out(
+    samples: list[Sample], touching: bool, photographs: list[Path], rng: np.random.Generator
+) -> Labelled:
+    """Objects with soft shadows, apart or overlapping a little, on a surface or on photographs."""
     layer, labels, boxes = Image.new("RGBA", SIZE), [], []
-    for number in rng.permutation(len(samples))[:OBJECTS]:
+    for number in rng.permutation(len(samples))[: OBJECTS // 3 if photographs else OBJECTS]:
         pixels = read_array(samples[number].source, samples[number].mask)
         cutout = Image.fromarray(turned(read_array(pixels, None, 208), rng))
         cutout = cutout.crop(cutout.getbbox())
@@ -158,9 +172,12 @@ def _laid_out(samples: list[Sample], touching: bool, rng: np.random.Generator) -
                 labels.append(samples[number].label)
                 boxes.append((left, top, right, bottom))
                 break
-    scene = Image.new("RGBA", SIZE)
-    scene.putalpha(
-        layer.getchannel("A").filter(ImageFilter.GaussianBlur(4)).point(lambda a: a // 4)
-    )
+    scene, shadow = Image.new("RGBA", SIZE), layer.getchannel("A").filter(GaussianBlur(4))
+    scene.putalpha(shadow.point(lambda a: a // 4))
+    if photographs:
+        tile = SIZE[0] // TILES, SIZE[1] // TILES
+        for row, column in np.ndindex(TILES, TILES):
+            photograph = Image.open(photographs[rng.integers(len(photographs))])
+            scene.paste(photograph.convert("RGBA").resize(tile), (column * tile[0], row * tile[1]))
     scene.alpha_composite(layer)
     return on_surface(np.array(scene), rng), labels, torch.tensor(boxes).float()

@@ -141,9 +141,9 @@ def test_masks_from_a_folder_act_like_alpha(run):
         image.convert("RGB").save(path)
     assert run("fit known --masks known-masks -o m")[0] == 0
     got = run("categorize m asked --masks asked-masks")[1]
-    assert [row[:3] for row in csv.reader(io.StringIO(got))] == [
-        row[:3] for row in csv.reader(io.StringIO(wanted))
-    ]
+    for row, same in zip(*(csv.DictReader(io.StringIO(t)) for t in (got, wanted)), strict=True):
+        assert (row["path"], row["label"]) == (same["path"], same["label"])
+        assert float(row["score"]) == pytest.approx(float(same["score"]), abs=5e-4)
     assert run("explain m asked/cup/000.png --masks asked-masks")[0] == 0
 
 

@@ -23,7 +23,7 @@ from gpuvis.categorize.pose import composed, scaling
 from gpuvis.categorize.sampling import cell_points, warped
 from gpuvis.core.table import Table
 
-GRID = (384, 1536)  # least and most cells along the scene's longer side; a cell is three pixels
+GRID = (384, 1536)  # between so many cells along the scene's longer side, a cell is three pixels
 LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
 LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
 ROUGH = 0.008  # step between coarse cells from which a surface is not smooth there
@@ -56,7 +56,9 @@ class Blobs(Table):
     @classmethod
     def of(cls, scene: Scene, masking: SurfaceMask) -> Self:
         """Shadows do not count, so that they do not join neighbours."""
-        side = min(max(max(scene.levels[0].shape[2:]) // 3, GRID[0]), GRID[1])
+        longer = max(scene.levels[0].shape[2:])
+        # In cells of under two pixels, noise would make blobs.
+        side = min(max(longer // 3, min(longer // 2, GRID[0]), COARSE), GRID[1])
         coarse = F.avg_pool2d(scene.whole(2 * COARSE), 2)
         surface, fine = masking(coarse)[0], scene.whole(side)
         colour = F.interpolate(surface.colour, side, mode="bilinear")

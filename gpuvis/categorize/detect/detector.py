@@ -33,8 +33,8 @@ KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain 
 PEAK_FACTS = ("peak", "inside", "rim")
 SETTLED = 0.75  # probability from which a blob is one object, and is not searched
 LIKELY = 0.3  # probability from which a proposal is reported
-APART = 0.3  # doubt below which a blob is reported although it matches nothing
-UNKNOWN = 0.3  # score below which such a blob gets no label
+APART = 0.3  # doubt below which a blob on a plain surface is reported although it matches nothing
+UNKNOWN = 0.1  # probability below which such a blob gets no label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
 OVERLAP = 0.4  # share of the smaller one's area that two objects may have in common
 CERTAIN = 0.9  # probability from which no peak within an object is tried
@@ -137,9 +137,8 @@ class Detector(nn.Module):
                 evidence = self.flow.matched(
                     self.flow.started(located, gallery), located.objects, Kind.MASKED
                 )
-                proposals = self._judged(
-                    evidence, "blob", dict.fromkeys(PEAK_FACTS, torch.zeros_like(probability[at]))
-                )
+                no_peak = dict.fromkeys(PEAK_FACTS, torch.zeros_like(probability[at]))
+                proposals = self._judged(evidence, "blob", blobs.plain, no_peak)
                 probability[at] = proposals.probability
                 yield proposals, evidence
         if peaks := self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED)):
@@ -166,9 +165,8 @@ class Detector(nn.Module):
             for at in self._chunks(turn):
                 rows = order[turn[at]]
                 evidence = self._windows(scene, gallery, peaks.take(rows))
-                proposals = self._judged(
-                    evidence, kind, {name: v[rows] for name, v in facts.items()}
-                )
+                known = {name: values[rows] for name, values in facts.items()}
+                proposals = self._judged(evidence, kind, blobs.plain, known)
                 probability[turn[at]] = proposals.probability
                 yield proposals, evidence
             if not (found := int((probability[turn] > LIKELY).sum())):
@@ -189,7 +187,9 @@ class Detector(nn.Module):
         located = Located(views, ~views.masked, *[Regions.none(side, subject.device)] * 2)
         return self.flow.matched(Evidence.none(located, gallery, None), regions, Kind.WINDOW)
 
-    def _judged(self, evidence: Evidence, kind: str, known: dict[str, Tensor]) -> Proposals:
+    def _judged(
+        self, evidence: Evidence, kind: str, plain: bool, known: dict[str, Tensor]
+    ) -> Proposals:
         """Proposals of one of `KINDS`, with (N,) facts that are already `known`."""
         decisions, (row, slot) = self.decider(evidence), self.decider.best_matches(evidence)
         regions, matches = evidence.regions.take(row), evidence.matches
@@ -197,8 +197,8 @@ class Detector(nn.Module):
         shown = smoothed(regions.canvas[:, 3:], regions.subject.shape[-1], 0.6)
         facts |= {
             "own_doubt": regions.doubt,
+            "plain": torch.full_like(regions.doubt, plain),
             "shown": mean_under(shown, regions.subject[:, None]),
-            "side": scale_of(regions.to_original).log(),
         }
         found = decisions.scores.amax(1) > 0
         outline = F.interpolate(regions.subject[:, None], MASK_SIDE, mode="bilinear")
@@ -214,7 +214,7 @@ class Detector(nn.Module):
             to_original=regions.to_original,
             facts=torch.stack(list(facts.values()), 1),
             probability=self.decider.calibration.objectness(kind, facts) * found,
-            apart=found & (regions.doubt < APART) & (kind == "blob"),
+            apart=found & (regions.doubt < APART) & (plain and kind == "blob"),
             kind=torch.full_like(row, KINDS.index(kind)),
             names=tuple(facts),
         )
@@ -245,10 +245,8 @@ def as_objects(
         found.mask[:, None], composed(inverted(found.to_original), stretched)[:, None], MASK_SIDE
     )[:, 0, 0]
     confidence = found.confidence * found.probability.where(~found.apart, 1)
-    known = (found.probability > LIKELY) | (score > UNKNOWN)
-    label = gallery.category[prototype].where(
-        known & (score >= least[0]) & (confidence >= least[1]), -1
-    )
+    named = (found.probability > UNKNOWN) & (score >= least[0]) & (confidence >= least[1])
+    label = gallery.category[prototype].where(named, -1)
     objects = Objects(
         names,
         label,
