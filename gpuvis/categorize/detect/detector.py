@@ -31,7 +31,7 @@ from gpuvis.features.geometry import inverted
 
 KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain surface
 PEAK_FACTS = ("peak", "inside", "rim")
-SETTLED = 0.75  # probability from which a blob is one object, and is not searched
+SETTLED = 0.6  # probability from which a blob is one object, and is not searched
 LIKELY = 0.3  # probability from which a proposal is reported
 APART = 0.3  # doubt below which a blob on a plain surface is reported although it matches nothing
 UNKNOWN = 0.1  # probability below which such a blob gets no label
