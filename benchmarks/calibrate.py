@@ -58,6 +58,7 @@ UNFITTED = ("secondary",)  # no set with one prototype for each category has thi
 BORDERLINE = ("shape", "mismatch", "common", "colour", "texture")
 SPREAD = 5.0  # nats; the prior only holds weights that the data says nothing about
 STEPS = 25
+LEAST_TURN = 0.8  # nats, so that an upright pose beats a turned or mirrored one that fits as well
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ def fitted_weights(
     start[columns] = conditional_logit(
         trials, offset, terms[:, columns], prior, spread, torch.cat(shares), STEPS
     )
-    return start.view(-1, len(Kind))
+    weights = start.view(-1, len(Kind))
+    for name in {"turned", "mirrored"} - set(without):
+        weights[trials.names.index(name)].clamp_(min=LEAST_TURN)
+    return weights
 
 
 def percent_right(some: Matched, weights: Tensor) -> float:

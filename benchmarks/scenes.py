@@ -32,7 +32,6 @@ FACTS = {
     "piece": (*MATCHED, "stretch", "shown", "inside", "rim"),
     "window": (*MATCHED, "peak", "chance", "shown"),
 }
-TURNED = 0.15  # factor on the cost of a turn; it is not fitted, since it is only to break ties
 RESCALED = ["size", "tied_size", "texture", "colour", "doubt", "stretch", "common"]
 
 # A picture, its objects' labels, and their (N, 4) boxes.
@@ -59,7 +58,7 @@ def proposed(name: str, data: Path) -> list[Proposed]:
     torch.set_grad_enabled(False)
     found, count = [], 0
     for model, pictures in _sets(name, data):
-        gallery, detector = model.gallery(), Detector(model.flow(), ["turned", *RESCALED])
+        gallery, detector = model.gallery(), Detector(model.flow(), RESCALED)
         for picture, labels, boxes in pictures:
             parts = list(
                 detector(Scene.of_picture(model.read(picture, scene=True), model.device), gallery)
@@ -106,8 +105,7 @@ def factors(sets: Mapping[str, list[Proposed]]) -> dict[str, float]:
         count += int(trials.picture.max()) + 1
     before = Calibration().weights
     after = learned_weights(Trials.cat(parts), before, RESCALED)
-    fitted = {name: round(sum(after[name]) / max(sum(before[name]), 1e-6), 2) for name in RESCALED}
-    return {"turned": TURNED, **fitted}
+    return {name: round(sum(after[name]) / max(sum(before[name]), 1e-6), 2) for name in RESCALED}
 
 
 def figures(scenes: list[Proposed], objects: dict[str, dict[str, float]]) -> str:

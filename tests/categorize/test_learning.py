@@ -99,4 +99,5 @@ def test_confidence_is_low_for_a_tie_and_withholds_the_label(known, device):
 
 def test_confidence_is_lower_for_categories_that_the_model_lacks(known, asked, device):
     confidence = gv.Categorizer().to(device).fit(known[0][:4], known[1][:4])(asked[0]).confidence
-    assert confidence[:12].median() > 0.8 and confidence[12:].median() < 0.6
+    assert confidence[:12].min() > max(0.9, confidence[12:].max())
+    assert confidence[12:].median() < 0.7

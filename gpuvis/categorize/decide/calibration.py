@@ -27,7 +27,7 @@ class Calibration(Stage):
             nearest other one. It scores 0.5.
         trust: the coefficients of a logistic regression, from `Decider`'s facts about a decision
             to the probability that it is right.
-        scenes: factors on some weights for objects in scenes, which lie at any angle and distance.
+        scenes: factors on some weights for objects in scenes, which lie at any distance.
         objects: for each of `Detector`'s kinds of proposal, the coefficients of a logistic
             regression to the probability that it is an object.
     """

@@ -33,8 +33,7 @@ KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain 
 PEAK_FACTS = ("peak", "inside", "rim")
 SETTLED = 0.6  # probability from which a blob is one object, and is not searched
 LIKELY = 0.3  # probability from which a proposal is reported
-APART = 0.3  # doubt below which a blob on a plain surface is reported although it matches nothing
-UNKNOWN = 0.1  # probability below which such a blob gets no label
+APART = 0.3  # doubt below which a blob on a plain surface is reported, if only without a label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
 OVERLAP = 0.4  # share of the smaller one's area that two objects may have in common
 CERTAIN = 0.9  # probability from which no peak within an object is tried
@@ -245,7 +244,7 @@ def as_objects(
         found.mask[:, None], composed(inverted(found.to_original), stretched)[:, None], MASK_SIDE
     )[:, 0, 0]
     confidence = found.confidence * found.probability.where(~found.apart, 1)
-    named = (found.probability > UNKNOWN) & (score >= least[0]) & (confidence >= least[1])
+    named = (found.probability > LIKELY) & (score >= least[0]) & (confidence >= least[1])
     label = gallery.category[prototype].where(named, -1)
     objects = Objects(
         names,
