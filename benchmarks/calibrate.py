@@ -54,9 +54,9 @@ EMBEDDED_QUERIES = 72
 UNKNOWN = 20  # unrelated photographs for each field set
 UNKNOWN_SHARE = 1.0  # how much one of them counts in the confidence, beside a query
 WHOLE_PICTURE = ("keypoints", "embedding")  # terms with one weight for all kinds of region
-UNFITTED = ("secondary",)  # no set with one prototype for each category has this term
+UNFITTED = ("secondary", "embedding")  # terms that no match of the step `pictures` has
 BORDERLINE = ("shape", "mismatch", "common", "colour", "texture")
-SPREAD = 5.0  # nats; the prior only holds weights that the data says nothing about
+START, SPREAD = 3.0, 10.0  # nats; this prior only holds weights that the data says nothing about
 STEPS = 25
 LEAST_TURN = 0.8  # nats, so that an upright pose beats a turned or mirrored one that fits as well
 
@@ -115,7 +115,10 @@ def design(trials: Trials) -> Tensor:
 
 
 def fitted_weights(
-    sets: Mapping[str, Matched], free: Callable[[str], bool], without: Sequence[str] = ()
+    sets: Mapping[str, Matched],
+    free: Callable[[str], bool],
+    without: Sequence[str] = (),
+    spread: float = SPREAD,
 ) -> Tensor:
     """(T, kinds) weights under which every set counts alike. The terms `without` get none."""
     parts, shares, count = [], [], 0
@@ -131,10 +134,16 @@ def fitted_weights(
         [free(name) and name not in without for name in trials.names]
     ).repeat_interleave(len(Kind))
     terms = design(trials)
-    offset, prior = terms[:, ~columns] @ start[~columns], start[columns]
-    spread = torch.full_like(prior, SPREAD).maximum(prior / 2)
+    # The fit starts afresh, or a set that is left out would count through the weights in force.
+    offset, prior = terms[:, ~columns] @ start[~columns], torch.full_like(start[columns], START)
     start[columns] = conditional_logit(
-        trials, offset, terms[:, columns], prior, spread, torch.cat(shares), STEPS
+        trials,
+        offset,
+        terms[:, columns],
+        prior,
+        torch.full_like(prior, spread),
+        torch.cat(shares),
+        STEPS,
     )
     weights = start.view(-1, len(Kind))
     for name in {"turned", "mirrored"} - set(without):
@@ -225,7 +234,7 @@ def embedding(options: argparse.Namespace, numbers: dict[str, Any]) -> Iterator[
     options.embedding = "facebook/dinov2-small"
     sets = _all_matched(options)
     names = next(iter(sets.values())).trials.names
-    weights = fitted_weights(sets, lambda name: name == "embedding")
+    weights = fitted_weights(sets, lambda name: name == "embedding", spread=10 * SPREAD)
     numbers["weights"]["embedding"] = as_table(names, weights)["embedding"]
     yield from header(["weight", *sets])
     for factor in (0, 0.5, 1, 2):
