@@ -1,8 +1,8 @@
 # Build from the repository's root. docs/docker.md has the commands for CPU and CUDA.
 
-# Any Linux image with Python 3.11 or later and its venv module. CUDA builds of torch bring their
+# Any Linux image with Python 3.14 or later and its venv module. CUDA builds of torch bring their
 # own libraries, so the same base serves both.
-ARG BASE=python:3.12-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 ENV PATH=/opt/gpuvis/bin:$PATH
