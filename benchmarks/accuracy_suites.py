@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -109,7 +109,7 @@ class Outcome:
         return auroc(self.score, self.rival)
 
 
-Subject: TypeAlias = Callable[[Suite, Sequence[Trial]], list[Outcome]]
+type Subject = Callable[[Suite, Sequence[Trial]], list[Outcome]]
 
 
 def categorizer_subject(build: Callable[[], Categorizer], device: str) -> Subject:

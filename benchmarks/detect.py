@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -28,7 +27,7 @@ TURNS = 24
 LEAST_CORRELATION = 0.75
 SAME_OBJECT = 0.2  # intersection over union from which the weaker of two finds is dropped
 
-Found: TypeAlias = tuple[Sequence[str | None], np.ndarray]  # labels, and (N, 4) boxes
+type Found = tuple[Sequence[str | None], np.ndarray]  # labels, and (N, 4) boxes
 
 
 def judged(labels: Sequence[str], boxes: np.ndarray) -> Callable[[Found], str]:

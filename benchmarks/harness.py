@@ -28,7 +28,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import psutil
 import torch
@@ -112,7 +112,7 @@ class Measure:
     quality: str
 
 
-Case: TypeAlias = Callable[[Setup], Iterator[Row]]
+type Case = Callable[[Setup], Iterator[Row]]
 CASES: list[Case] = []
 LONG_CASES: set[Case] = set()
 

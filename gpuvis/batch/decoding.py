@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from typing import TypeVar
 
 from gpuvis.categorize import Categorizer
 from gpuvis.errors import ImageError
@@ -13,8 +12,6 @@ from gpuvis.io.find import Found
 from gpuvis.io.threads import decoding_pool
 
 WAIT_SECONDS = 1.0  # a batch of slow files starts with those that are decoded by then
-
-Decoded = TypeVar("Decoded")
 
 
 def picture_or_cause(model: Categorizer, file: Found, scene: bool = False) -> Picture | str:
@@ -25,7 +22,7 @@ def picture_or_cause(model: Categorizer, file: Found, scene: bool = False) -> Pi
         return str(error).removeprefix(f"{file.path}: ")
 
 
-def read_ahead(
+def read_ahead[Decoded](
     read: Callable[[Found], Decoded], files: Iterable[Found], length: Callable[[], int]
 ) -> Generator[list[Decoded], None, None]:
     """Yields what `read` gives, in order and in batches, while threads read one more batch."""
@@ -42,7 +39,7 @@ def read_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def _take(waiting: deque[Future[Decoded]], count: int) -> list[Decoded]:
+def _take[Decoded](waiting: deque[Future[Decoded]], count: int) -> list[Decoded]:
     deadline = time.monotonic() + WAIT_SECONDS
     batch = [waiting.popleft().result()]
     while waiting and len(batch) < count and (waiting[0].done() or time.monotonic() < deadline):

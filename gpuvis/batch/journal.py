@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from gpuvis.batch.coco import check_coco_output, is_coco, read_coco, write_coco
 from gpuvis.batch.rows import RowMaker, place
@@ -16,7 +16,7 @@ from gpuvis.io.atomic import is_stream, replacing
 from gpuvis.io.find import Found
 from gpuvis.io.tables import Row, TableFormat
 
-Append: TypeAlias = Callable[[Iterable[Row]], None]
+type Append = Callable[[Iterable[Row]], None]
 
 
 class Journal:

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 import torch
 
@@ -23,8 +22,7 @@ BOX = ("x0", "y0", "x1", "y1")
 DECIMALS, BOX_DECIMALS = 4, 1
 HASH_DIGITS = 16
 
-Decoded: TypeAlias = tuple[Row, Picture | None]
-Outcome = TypeVar("Outcome")
+type Decoded = tuple[Row, Picture | None]
 
 
 class RowMaker(ABC):
@@ -106,7 +104,7 @@ class RowMaker(ABC):
             for result in ([blank] if "error" in blank else next(results))
         ]
 
-    def _called(self, call: Callable[..., Outcome], images: Images) -> Outcome:
+    def _called[Outcome](self, call: Callable[..., Outcome], images: Images) -> Outcome:
         """Calls the model, with smaller and smaller chunks if the device runs out of memory."""
         minima = {"min_score": self.min_score, "min_confidence": self.min_confidence}
         while True:

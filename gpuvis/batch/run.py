@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
 
 from gpuvis.batch.cluster import check_ray, rows_on_ray
 from gpuvis.batch.journal import Journal
@@ -17,8 +16,8 @@ from gpuvis.io.atomic import check_not_input
 from gpuvis.io.find import Search
 from gpuvis.io.tables import Row
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Progress: TypeAlias = Callable[[int, int], None]
+type PathLike = str | os.PathLike[str]
+type Progress = Callable[[int, int], None]
 
 ERRORS_KEPT = 5  # in a summary; the table has them all
 

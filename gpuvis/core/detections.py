@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -91,10 +91,7 @@ class Detections(Table):
         return plot_detections([self], [image])
 
 
-Objects = TypeVar("Objects", bound=Detections)
-
-
-class BatchDetections(Ragged[Objects]):
+class BatchDetections[Objects: Detections](Ragged[Objects]):
     """The objects in each of several images: `found[i]` is the table of image i."""
 
     def plot(self, images: ImagesLike) -> "Figure":

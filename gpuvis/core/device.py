@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +12,6 @@ from gpuvis.core.memory import keep_temporaries
 from gpuvis.core.precision import at_float32 as at_float32
 from gpuvis.core.precision import full_precision as full_precision
 from gpuvis.errors import GpuvisError
-
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 CPU_CHUNK_BYTES = 16 * 2**20  # a chunk's working set stays inside the last-level cache
 CUDA_CHUNK_SHARE = 0.14  # of the free memory; with the chunks inside it, a chunk takes up to 0.2
@@ -110,7 +107,9 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def constant(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def constant[**Arguments, Answer](
+    function: Callable[Arguments, Answer],
+) -> Callable[Arguments, Answer]:
     """Caches tensors that depend on settings and a device alone. Callers must not change them."""
     # A tensor first made in inference mode could not be used with gradients later.
     cached: Any = lru_cache(maxsize=512)(torch.inference_mode(False)(function))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,8 @@ from gpuvis.io.find import find_images, find_masks, label_of
 from gpuvis.io.pixels import as_float, checked_pixels, premultiplied, shrunk
 from gpuvis.io.threads import decoding_pool
 
-ImagesLike: TypeAlias = "ImageLike | Iterable[ImageLike] | Dataset[Any] | Images"
-MasksLike: TypeAlias = str | PathLike[str] | Iterable[ImageLike | None] | None
+type ImagesLike = ImageLike | Iterable[ImageLike] | Dataset[Any] | Images
+type MasksLike = str | PathLike[str] | Iterable[ImageLike | None] | None
 
 LUMA = (0.299, 0.587, 0.114)
 WINDOW_PIXELS = 2**24  # decoded pixels that may wait for others of their size

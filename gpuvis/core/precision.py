@@ -8,7 +8,7 @@ gpuvis computes.
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +16,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gpuvis.io.override import Override
-
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 
 def full_precision() -> AbstractContextManager[object]:
@@ -98,7 +95,9 @@ _OVERRIDES: tuple[Override[Any], ...] = (
 )
 
 
-def at_float32(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def at_float32[**Arguments, Answer](
+    function: Callable[Arguments, Answer],
+) -> Callable[Arguments, Answer]:
     """Shields a function from the caller's autocast, reduced precision and default dtype."""
 
     @wraps(function)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,9 @@ from torch import Tensor
 
 from gpuvis.core.table import Table
 
-Rows = TypeVar("Rows", bound=Table)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ragged(Generic[Rows]):
+class Ragged[Rows: Table]:
     """Any number of rows for each of several images. `ragged[i]` is the table of image i.
 
     Attributes:

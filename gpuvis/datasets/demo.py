@@ -39,7 +39,7 @@ def demo_picture(
         raise GpuvisError(f"no demo category {category!r}; use one of {', '.join(OBJECTS)}")
     rng = np.random.default_rng([DEMO_CATEGORIES.index(category), *np.atleast_1d(seed)])
     size, angle = rng.uniform(*SIZES), rng.uniform(0, 2 * np.pi)
-    x, y = rng.uniform(0.2, 0.8, 2)
+    x, y = rng.uniform(0.2, 0.8, 2).tolist()
     if upright:
         size, angle, x, y = UPRIGHT_SIZE, 0, 0.5, 0.5
     sketch = Sketch(rng)

@@ -1,12 +1,12 @@
 """COCO's two ways to write a mask: polygons, and run lengths."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-Polygons: TypeAlias = list[np.ndarray]  # each (N, 2), as x and y from the picture's top left corner
-Segmentation: TypeAlias = Polygons | dict[str, Any]
+type Polygons = list[np.ndarray]  # each (N, 2), as x and y from the picture's top left corner
+type Segmentation = Polygons | dict[str, Any]
 
 SUPERSAMPLING = 4  # drawn pixels per pixel of a polygon's mask, along each axis
 

@@ -2,13 +2,12 @@
 
 import colorsys
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-Colour: TypeAlias = tuple[int, ...]
-Points: TypeAlias = Sequence[tuple[float, float]] | np.ndarray
+type Colour = tuple[int, ...]
+type Points = Sequence[tuple[float, float]] | np.ndarray
 
 SUPERSAMPLING = 2  # drawn pixels per final pixel, along each axis
 OUTLINE_TONE = 0.6  # brightness of a part's outline, relative to the part

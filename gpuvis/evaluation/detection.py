@@ -100,7 +100,7 @@ def drawn_prototypes(
 ) -> tuple[list[Picture], list[str]]:
     """`count` boxes of each category, from few pictures; where possible, whole and apart."""
     rng = np.random.default_rng(seed)
-    shuffled = [images[at] for at in rng.permutation(len(images))]
+    shuffled = [images[at] for at in rng.permutation(len(images)).tolist()]
     wanted = Counter({a.label: count for image in images for a in image.annotations if not a.crowd})
     drawn: dict[Annotation, Picture] = {}
     for apart in (True, False):

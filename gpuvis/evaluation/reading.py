@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -21,8 +20,6 @@ CHUNK_IMAGES = 128  # decoded and categorized at once
 KEPT_BYTES = 2**27  # of decoded pictures that later trials need not decode again
 CHANGE_SIDE = 400  # pixels; larger pictures are reduced before they are changed
 THUMBNAIL_SIDE = 128  # pixels
-
-Value = TypeVar("Value")
 
 
 class Changer:
@@ -107,7 +104,7 @@ def in_chunks(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:
     return (samples[start : start + CHUNK_IMAGES] for start in range(0, len(samples), CHUNK_IMAGES))
 
 
-def in_threads(work: Callable[[Sample], Value], samples: Sequence[Sample]) -> list[Value]:
+def in_threads[Value](work: Callable[[Sample], Value], samples: Sequence[Sample]) -> list[Value]:
     """The result of `work` for each sample."""
     with decoding_pool() as pool:
         return list(pool.map(work, samples))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from gpuvis.core.device import at_float32
 from gpuvis.core.images import Images, ImagesLike, MasksLike
-from gpuvis.core.ragged import Ragged, Rows, segment_rank, segment_topk
+from gpuvis.core.ragged import Ragged, segment_rank, segment_topk
 from gpuvis.core.stage import Stage
+from gpuvis.core.table import Table
 from gpuvis.errors import GpuvisError
 from gpuvis.features.affine import affine_axes
 from gpuvis.features.canvases import Canvases, canvas_batches
@@ -191,7 +192,9 @@ class SIFT(Stage):
         return replace(points, axes=product(points.axes, turn)), owner[rows]
 
 
-def gathered(parts: Iterable[tuple[Tensor, Ragged[Rows]]], empty: Rows) -> Ragged[Rows]:
+def gathered[Rows: Table](
+    parts: Iterable[tuple[Tensor, Ragged[Rows]]], empty: Rows
+) -> Ragged[Rows]:
     """Joins the results of batches, each given with its (B,) images' positions in the input."""
     device = next(iter(empty.columns().values())).device
     tables, owners, count = [empty], [torch.empty(0, dtype=torch.long, device=device)], 0

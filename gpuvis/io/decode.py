@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from os import PathLike, fspath
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from gpuvis.io.image_file import opened
 from gpuvis.io.masks import as_alpha, object_box
 from gpuvis.io.pixels import as_float, capped_size, check_shape, checked_pixels, resized, shrunk
 
-Box: TypeAlias = tuple[int, int, int, int]
+type Box = tuple[int, int, int, int]
 
 LARGE_PIXELS = 1_000_000  # a smaller file gives exactly the pixels that its array would
 
@@ -38,7 +37,7 @@ class Picture:
     source: "tuple[ImageLike, ImageLike | None] | None" = field(default=None, repr=False)
 
 
-ImageLike: TypeAlias = str | PathLike[str] | Image.Image | np.ndarray | Tensor | Picture
+type ImageLike = str | PathLike[str] | Image.Image | np.ndarray | Tensor | Picture
 
 
 def read_picture(

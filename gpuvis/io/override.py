@@ -2,12 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 
-class Override(Generic[Value]):
+class Override[Value]:
     """A context in which a setting is `value`, if `needed` holds for the program's own.
 
     The last thread to leave puts the program's own back, unless the program has since set another.

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from gpuvis.errors import GpuvisError
 from gpuvis.io.atomic import check_writable, is_stream, replacing
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 
 FORMULA = re.compile(r"(?![+-][\d.]+$)[=+\-@\t\r]")  # what a spreadsheet would evaluate
 

@@ -5,7 +5,7 @@ Blocks are flattened, channel after channel. A colour block has one mean for eac
 """
 
 import math
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from gpuvis.core.products import matmul
 from gpuvis.errors import GpuvisError
 from gpuvis.learn.points import as_real
 
-Metric: TypeAlias = Literal["ssd", "zssd", "zncc"]
+Metric = Literal["ssd", "zssd", "zncc"]
 
 FLAT = 4  # machine epsilons of a block's mean; a smaller deviation from it is rounding
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuvis.errors import GpuvisError
 
-PointsLike: TypeAlias = Tensor | np.ndarray | Sequence[Any]
+type PointsLike = Tensor | np.ndarray | Sequence[Any]
 
 
 def as_tensor(values: PointsLike, device: torch.device | None = None) -> Tensor:

@@ -103,7 +103,7 @@ def plot_confusion(confusion: Mapping[str, Counter[str | None]], most: int) -> F
     figure = new_figure(1.8 + cell * max(3, len(columns)), 1.5 + cell * max(3, len(rows)))
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         ink = "white" if shares[row, column] > 0.55 else "black"
         text = str(counts[row, column])
         axes.text(column, row, text, color=ink, ha="center", va="center", size=4 + 11 * cell)

@@ -99,6 +99,15 @@ def test_drawings_in_hairlines(device):
     assert model([np.dstack([0 * p, 255 - p]) for p in large]).labels == [*shapes]
 
 
+@pytest.mark.parametrize("margin", [28, 30, 33, 35])
+def test_a_hairline_frame_is_no_part_of_a_drawing(device, margin):
+    shapes = {"F": LETTER, "arrow": ARROW}
+    drawings = [255 - polygon(shape, side=512)[..., 3:].repeat(3, 2) for shape in shapes.values()]
+    framed = [padded(padded(p, (2, 2), (2, 2), 0), *[(margin,) * 2] * 2, 255) for p in drawings]
+    result = gv.Categorizer().to(device).fit(drawings, shapes)(framed)
+    assert result.labels == [*shapes] and result.score.min() > 0.95
+
+
 def test_crops_of_eight_pixels(device):
     y, x = abs(np.indices((64, 64)) - 31.5)
     radius = np.hypot(x, y)

@@ -21,26 +21,32 @@ def inside_borders(views: Views) -> tuple[Tensor, Tensor]:
     Also the rectangles' (N, 4) boxes. Most pictures are ruled out on a sample of their pixels.
     """
     last = (views.size - 1).long()
-    sample = _sample(views.pixels, last)
+    values = views.pixels.sum(1).div_(3)
+    sample = _sample(values, last)
     corners = torch.stack([sample[:, 0, 0], sample[:, -1, -1]], 1)
-    rows = _rectangles(sample, corners, -(-last // SAMPLE))[0].any(1).nonzero()[:, 0]
+    rows = _rectangles(sample, corners, (last - 2) // SAMPLE + 2)[0].any(1).nonzero()[:, 0]
     if not len(rows):
         return rows, views.size.new_zeros(0, 4)
-    _, found, box = _rectangles(views.pixels[rows].sum(1).div_(3), corners[rows], last[rows])
+    _, found, box = _rectangles(values[rows], corners[rows], last[rows])
     size, box = views.size[rows], box[:, 0].where(found[:, :1], box[:, 1])
     kept = found.any(1).nonzero()[:, 0]
     return rows[kept], ((2 * box - size.repeat(1, 2)) / size.amax(1, keepdim=True))[kept]
 
 
-def _sample(pixels: Tensor, last: Tensor) -> Tensor:
-    """(B, h, w) values of every few rows and columns, up to and with the (B, 2) last ones."""
-    batch, _, height, width = pixels.shape
+def _sample(values: Tensor, last: Tensor) -> Tensor:
+    """(B, H, W) values reduced to means along short diagonals, which every hairline crosses.
+
+    The first and the (B, 2) last rows and columns stay as they are.
+    """
+    (batch, height, width), device = values.shape, values.device
     y, x = (
-        (SAMPLE * numbers(count // SAMPLE + 2, last.device)).minimum(end)
-        for count, end in ((height, last[:, 1:]), (width, last[:, :1]))
+        (SAMPLE * numbers(count // SAMPLE + 3, device) - numbers(SAMPLE, device)[:, None])
+        .clamp_(min=0)
+        .minimum(end[:, None, None])
+        for count, end in ((height, last[:, 1]), (width, last[:, 0]))
     )
-    cells = (y[:, :, None] * width + x[:, None]).view(batch, 1, -1).expand(-1, 4, -1)
-    return pixels.flatten(2).gather(2, cells).sum(1).div_(3).view(batch, y.shape[1], -1)
+    cells = (y * width)[..., None] + x[:, :, None]
+    return values.flatten(1).gather(1, cells.view(batch, -1)).view_as(cells).mean(1)
 
 
 def _rectangles(values: Tensor, corners: Tensor, last: Tensor) -> tuple[Tensor, ...]:
