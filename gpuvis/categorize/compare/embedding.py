@@ -16,6 +16,7 @@ from gpuvis.io.model_file import checksum
 
 SIDE = 224  # pixels
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
+LEAST_SPREAD = 0.1  # of the prototypes: 1 less the mean cosine between two
 BYTES_PER_PICTURE = 2**21
 CUDA_BYTES_PER_PICTURE = 2**25
 
@@ -76,9 +77,14 @@ class Embedding(WeightedStage):
         return F.normalize(torch.cat(vectors).float(), dim=1).unflatten(0, (-1, turns))
 
     def forward(self, views: Views, known: Tensor) -> Tensor:
-        """(B, P) by how much each of (P, turns, D) prototypes' cosine is below the best one's."""
+        """(B, P) by how much each of (P, turns, D) prototypes' cosine is below the best one's.
+
+        A network to which the prototypes all look alike, as hands or glyphs do, counts for less.
+        """
         cosine = (known @ self.describe(views)[:, 0].T).amax(1).T
-        return cosine.amax(1, keepdim=True) - cosine
+        mean_cosine = (known[:, 0].sum(0).square().sum() - len(known)) / len(known)
+        spread = 1 - mean_cosine / max(len(known) - 1, 1)
+        return (cosine.amax(1, keepdim=True) - cosine) * spread.clamp(min=LEAST_SPREAD)
 
 
 def _vectors(output: Any) -> Tensor:
