@@ -25,7 +25,7 @@ from gpuvis.features.recognition import KnownFeatures
 
 # Distances are in units of the one that scores 0.5.
 CONVINCING = 0.85  # distance that proves a mask right
-GOOD = 0.95  # distance below which no window is sought
+GOOD = 1.05  # distance below which no window is sought
 CLEAN = 0.22  # doubt below which a mask is clean
 ROOMY = 0.8  # of a picture's side; around a smaller canvas, the picture is mostly surface
 RECOGNIZED = 1.5  # support by keypoints from which their pose replaces the sliding search
