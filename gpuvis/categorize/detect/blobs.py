@@ -79,9 +79,8 @@ class Blobs(Table):
             .index_copy_(0, cells, (number * real)[owner].float())
             .view_as(deviation)
         )
-        blobs = cls(
-            number, centre, half, area, (marks, surface.colour), _is_plain(coarse, marks)
-        ).take(real)
+        plain = _is_plain(coarse, fine[:, 3:], marks)
+        blobs = cls(number, centre, half, area, (marks, surface.colour), plain).take(real)
         return blobs.take(blobs.area.argsort(descending=True, stable=True)[:MOST_BLOBS])
 
     def alone(self, scene: Scene) -> Views:
@@ -118,9 +117,11 @@ class Blobs(Table):
         return {"inside": mean_under(blob, subject), "rim": mean_under(blob, rim)}
 
 
-def _is_plain(coarse: Tensor, marks: Tensor) -> bool:
-    """Of a (1, 4, c, c) picture, in which the (1, 1, s, s) marks are above 0 on blobs."""
-    shown = coarse[:, 3:].floor()
-    bare = shown * (F.adaptive_max_pool2d(marks, coarse.shape[-1]) == 0)
+def _is_plain(coarse: Tensor, shown: Tensor, marks: Tensor) -> bool:
+    """Of a (1, 4, c, c) picture, with its (1, 1, s, s) alpha and marks, which are 0 off blobs."""
+    # A step reaches to the next cell, which must be bare too.
+    near = F.pad(F.adaptive_max_pool2d(marks, coarse.shape[-1]), (0, 1, 0, 1))
+    bare = coarse[:, 3:].floor() * (F.max_pool2d(near, 2, 1) == 0)
     smooth = mean_under((edge_strength(coarse[:, :3]) < ROUGH).float(), bare)
-    return bool(smooth.minimum(mean_under(bare, shown - eroded(shown, 2))) > PLAIN_SHARE)
+    along_border = mean_under((marks == 0).float(), shown - eroded(shown, 1))
+    return bool(smooth.minimum(along_border) > PLAIN_SHARE)
