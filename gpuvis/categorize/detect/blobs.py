@@ -26,6 +26,7 @@ from gpuvis.core.table import Table
 GRID = (384, 1536)  # between so many cells along the scene's longer side, a cell is three pixels
 LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
 LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
+NOISE_PEAK = 4.0  # noise stays below this many times the lower quartile of the deviations
 ROUGH = 0.008  # step between coarse cells from which a surface is not smooth there
 PLAIN_SHARE = 0.7  # of a plain surface is smooth, and it shows along this share of the border
 RIM = 3  # cells around a subject
@@ -64,6 +65,10 @@ class Blobs(Table):
         colour = F.interpolate(surface.colour, side, mode="bilinear")
         lenient = replace(surface, colour=colour, shadow=torch.full_like(surface.shadow, SHADOW))
         deviation = lenient.deviation(fine[:, :3]).mul_(fine[:, 3:])
+        # The surface was modelled on coarse cells, which hide noise that these show.
+        sample = deviation.where(fine[:, 3:] > 0, torch.nan)[..., ::8, ::8]
+        quartile = sample.nanquantile(0.25).nan_to_num()
+        deviation /= (NOISE_PEAK * quartile).clamp(min=1)
         marks = connected_components(dilated(deviation)[:, 0] > 1)[0]
         cells = marks.flatten().nonzero()[:, 0]
         number, owner = marks.flatten()[cells].unique(return_inverse=True)
