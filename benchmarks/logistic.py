@@ -4,14 +4,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-LOOSENESS = 10.0  # scikit-learn's C; lower it to pull the coefficients towards 0
+SHRINKAGE = 0.1  # raise it to pull the coefficients towards 0
 
 
 def logistic_regression(
     facts: dict[str, Tensor], outcome: Tensor, share: Tensor | None = None
 ) -> dict[str, float]:
     """The coefficients of (N,) facts for an (N,) outcome, and the intercept as "base"."""
-    model = LogisticRegression(C=LOOSENESS, max_iter=5000)
+    model = LogisticRegression(alpha=SHRINKAGE, max_iter=5000)
     model.fit(
         torch.stack(list(facts.values()), 1).numpy(),
         outcome.numpy(),
