@@ -53,6 +53,23 @@ def test_touching_objects_are_told_apart(model, known):
     assert_finds(objects, ["cup", "pear"], [*map(box_of, alone)], overlap=0.7)
 
 
+def test_an_unknown_thing_that_touches_a_known_one_is_found(model, known):
+    turns = np.arange(18) * np.pi / 9
+    star = polygon(np.c_[np.cos(turns), np.sin(turns)] * np.resize([70, 40], 18)[:, None])
+    cup = moved(known[0][1], 0, 0.7)
+    corners, size = [(40, 110), (28 + cropped(cup).shape[1], 100)], (400, 400)
+    alone = [laid_out([one], [at], size) for one, at in zip((cup, star), corners, strict=True)]
+    assert (alone[0][..., 3] & alone[1][..., 3]).any()
+    objects = model.detect(over(laid_out([cup, star], corners, size), surface(400)))[0]
+    overlap = box_iou(torch.tensor(np.array([*map(box_of, alone)])).float(), objects.box.cpu())
+    assert len(objects) == 2 and overlap.amax(1).min() > 0.7 and objects.labels[0] == "cup"
+
+
+def test_a_crowded_tray_has_no_false_objects(model):
+    tray, labels, _ = demo_tray(48, size=(640, 480))
+    assert len(model.detect(tray)[0]) == len(labels)
+
+
 def test_an_unknown_thing_is_reported_without_a_label(model, known):
     turns = np.arange(18) * np.pi / 9
     star = polygon(np.c_[np.cos(turns), np.sin(turns)] * np.resize([80, 22], 18)[:, None])

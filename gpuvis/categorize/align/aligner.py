@@ -25,6 +25,7 @@ FEW = 8  # prototypes for which `verified` is the number verified
 LISTED = 1.5  # exemplars whose poses are refined, for each one that is verified
 PEAKS = 2  # turned or mirrored poses that are refined for each, beside the upright one
 VERIFIED_POSES = 2  # for each exemplar
+EXACT = 0.06  # doubt up to which a mask's centre and size are taken as they are
 BYTES_PER_PAIR = 2**17
 REPEAT = 1.5  # nats added on the shortlist to a prototype's further exemplars, and a category's
 
@@ -115,10 +116,9 @@ class Aligner(nn.Module):
             for at in chunks(len(regions), BYTES_PER_PAIR * listed.shape[1], listed.device)
         ]
         fit, candidates = torch.cat([f[0] for f in found]), Candidates.cat([f[1] for f in found])
-        # A mask that came with its picture is right, and so are the centre and size that it gives.
         loose = numbers(len(regions), listed.device)
         if weights.kind == Kind.MASKED:
-            loose = (~regions.given).nonzero()[:, 0]
+            loose = (regions.doubt > EXACT).nonzero()[:, 0]
         for at in (
             chunks(len(loose), BYTES_PER_PAIR * listed.shape[1], listed.device)
             if len(loose)

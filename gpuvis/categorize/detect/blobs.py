@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gpuvis.blocks.peaks import neighbourhood_max
 from gpuvis.categorize.detect.scene import Scene
 from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.locator import COARSE
@@ -19,9 +20,11 @@ from gpuvis.categorize.locate.masking import (
     mean_under,
 )
 from gpuvis.categorize.locate.views import Views
-from gpuvis.categorize.pose import composed, scaling
+from gpuvis.categorize.pose import composed, scale_of, scaling
 from gpuvis.categorize.sampling import cell_points, warped
+from gpuvis.core.device import chunks
 from gpuvis.core.table import Table
+from gpuvis.features.geometry import inverted
 
 GRID = (384, 1536)  # between so many cells along the scene's longer side, a cell is three pixels
 LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
@@ -29,6 +32,9 @@ LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
 NOISE_PEAK = 4.0  # noise stays below this many times the lower quartile of the deviations
 ROUGH = 0.008  # step between coarse cells from which a surface is not smooth there
 PLAIN_SHARE = 0.7  # of a plain surface is smooth, and it shows along this share of the border
+COVERED = 0.3  # value of an object's mask from which it explains a cell
+SLIVER = 0.1  # half the width of a sliver, as a share of the root of the objects' median area
+LEAST_REST = 0.3  # share of that area from which what remains of a blob may be an object
 RIM = 3  # cells around a subject
 MOST_BLOBS = 2000  # the largest are kept
 ROOM = 1.3  # times a blob's size that is cut out around it
@@ -44,6 +50,7 @@ class Blobs(Table):
         centre, half: (N, 2) and (N,) the square around each, in the scene's unit coordinates.
         area: (N,) as a share of that whole square's.
         maps: the (1, 1, s, s) marks, which are 0 on the surface, and its (1, 3, c, c) colour.
+            Marks below 0 belong to no blob of this table.
         plain: whether the surface is smooth, and shows along the whole border.
     """
 
@@ -69,9 +76,15 @@ class Blobs(Table):
         sample = deviation.where(fine[:, 3:] > 0, torch.nan)[..., ::8, ::8]
         quartile = sample.nanquantile(0.25).nan_to_num()
         deviation /= (NOISE_PEAK * quartile).clamp(min=1)
-        marks = connected_components(dilated(deviation)[:, 0] > 1)[0]
-        cells = marks.flatten().nonzero()[:, 0]
-        number, owner = marks.flatten()[cells].unique(return_inverse=True)
+        blobs = cls._measured(dilated(deviation) > 1, deviation, surface.colour)
+        return replace(blobs, plain=_is_plain(coarse, fine[:, 3:], blobs.maps[0]))
+
+    @classmethod
+    def _measured(cls, found: Tensor, deviation: Tensor, colour: Tensor) -> Self:
+        """The connected parts of a (1, 1, s, s) mask that are large and deviate enough."""
+        side, marks = found.shape[-1], connected_components(found[:, 0])[0].flatten()
+        cells = marks.nonzero()[:, 0]
+        number, owner = marks[cells].unique(return_inverse=True)
         x, y = cell_points(side, cells.device)[:2, cells]
         values = torch.stack([x, y, -x, -y, deviation.flatten()[cells]], 1)
         most = values.new_full((len(number), 5), -1.0)
@@ -79,14 +92,32 @@ class Blobs(Table):
         centre, half = (most[:, :2] - most[:, 2:4]) / 2, (most[:, :2] + most[:, 2:4]).amax(1) / 2
         area = owner.bincount(minlength=len(number)) / side**2
         real = (half * side > LEAST_CELLS + 2) & (most[:, 4] > LEAST_PEAK)
-        marks = (
-            deviation.new_zeros(side * side)
-            .index_copy_(0, cells, (number * real)[owner].float())
-            .view_as(deviation)
-        )
-        plain = _is_plain(coarse, fine[:, 3:], marks)
-        blobs = cls(number, centre, half, area, (marks, surface.colour), plain).take(real)
+        marks = marks.index_copy_(0, cells, (number * real)[owner]).float().view_as(deviation)
+        blobs = cls(number, centre, half, area, (marks, colour), True).take(real)
         return blobs.take(blobs.area.argsort(descending=True, stable=True)[:MOST_BLOBS])
+
+    def remains(self, masks: Tensor, poses: Tensor) -> Self:
+        """What objects with (N, c, c) masks in (N, 2, 3) poses leave of the blobs that they lie on.
+
+        Slivers, which an inexact mask leaves, are dropped.
+        """
+        marks, colour = self.maps
+        side, cells = marks.shape[-1], marks.flatten().nonzero()[:, 0]
+        points, own = cell_points(side, cells.device)[:, cells], marks.flatten()[cells].long()
+        covered = torch.zeros_like(points[0])
+        for at in chunks(len(masks), 16 * len(cells), cells.device):
+            grid = (inverted(poses[at]) @ points).mT[:, None]
+            under = F.grid_sample(masks[at, None], grid, align_corners=False)
+            covered = covered.maximum(under.amax((0, 1, 2)))
+        touched = covered.new_zeros(int(own.max()) + 1).index_add_(0, own, covered)[own] > 0
+        rest = torch.zeros_like(marks)
+        rest.view(-1)[cells] = (touched & (covered < COVERED)).float()
+        usual = float((masks.mean((1, 2)) * scale_of(poses).square()).median())
+        reach = max(1, round(SLIVER * side * usual**0.5))
+        rest *= neighbourhood_max(F.pad(eroded(rest, reach), [reach + 1] * 4), reach + 1)
+        found = self._measured(rest > 0, rest * (LEAST_PEAK + 1), colour)
+        own_marks = found.maps[0].where(found.maps[0] > 0, -marks)
+        return replace(found, maps=(own_marks, colour)).take(found.area > LEAST_REST * usual)
 
     def alone(self, scene: Scene) -> Views:
         """Each blob as a picture of its own, in which the surface covers all others."""

@@ -32,7 +32,7 @@ from gpuvis.features.geometry import inverted
 KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain surface
 PEAK_FACTS = ("peak", "inside", "rim")
 SETTLED = 0.6  # probability from which a blob is one object, and is not searched
-LIKELY = 0.3  # probability from which a proposal is reported
+LIKELY = 0.25  # probability from which a proposal is reported
 APART = 0.3  # doubt below which a blob on a plain surface is reported, if only without a label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
 OVERLAP = 0.4  # share of the smaller one's area that two objects may have in common
@@ -75,6 +75,8 @@ class Proposals(Table):
 
 class Detector(nn.Module):
     """Blobs on a surface come first. What they leave unexplained gets a sliding search.
+
+    On a plain surface, what that search leaves of a heap is then matched as blobs again.
 
     `free` are the terms whose weights the user has not set.
     """
@@ -129,19 +131,31 @@ class Detector(nn.Module):
         gallery = replace(
             gallery, weights=self.flow.calibration.in_scenes(gallery.weights, self.free)
         )
-        probability = torch.zeros_like(blobs.half)
+        probability, pieces = torch.zeros_like(blobs.half), []
+        for at, proposals, evidence in self._matched_blobs(scene, gallery, blobs):
+            probability[at] = proposals.probability
+            yield proposals, evidence
+        if peaks := self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED)):
+            for proposals, evidence in self._tried(scene, gallery, blobs, peaks):
+                pieces.append(proposals)
+                yield proposals, evidence
+        if blobs.plain and pieces and len(rows := chosen(found := Proposals.cat(pieces))):
+            poses = composed(inverted(scene.to_original), found.to_original[rows])
+            remains = blobs.remains(found.mask[rows], poses)
+            for _, proposals, evidence in self._matched_blobs(scene, gallery, remains):
+                yield proposals, evidence
+
+    def _matched_blobs(
+        self, scene: Scene, gallery: Gallery, blobs: Blobs
+    ) -> Iterator[tuple[slice, Proposals, Evidence]]:
+        """Yields some of the blobs at a time, each matched as a picture of its own."""
         for at in self._chunks(blobs.half):
             located = self.flow.locator.as_they_are(blobs.take(at).alone(scene))
             if len(located.objects):
-                evidence = self.flow.matched(
-                    self.flow.started(located, gallery), located.objects, Kind.MASKED
-                )
-                no_peak = dict.fromkeys(PEAK_FACTS, torch.zeros_like(probability[at]))
-                proposals = self._judged(evidence, "blob", blobs.plain, no_peak)
-                probability[at] = proposals.probability
-                yield proposals, evidence
-        if peaks := self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED)):
-            yield from self._tried(scene, gallery, blobs, peaks)
+                evidence = self.flow.started(located, gallery)
+                evidence = self.flow.matched(evidence, located.objects, Kind.MASKED)
+                no_peak = dict.fromkeys(PEAK_FACTS, torch.zeros_like(blobs.half[at]))
+                yield at, self._judged(evidence, "blob", blobs.plain, no_peak), evidence
 
     def _tried(
         self, scene: Scene, gallery: Gallery, blobs: Blobs, peaks: Peaks
