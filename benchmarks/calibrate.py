@@ -52,12 +52,12 @@ OTHERS = (
 TRIALS, QUERIES = 10, 640  # for each set, at most
 EMBEDDED_QUERIES = 72
 UNKNOWN = 20  # unrelated photographs for each field set
-UNKNOWN_SHARE = 1.0  # how much one of them counts in the confidence, beside a query
+UNKNOWN_SHARE = 6.0  # how much one of them counts in the confidence, beside a query
 WHOLE_PICTURE = ("keypoints", "embedding")  # terms with one weight for all kinds of region
 UNFITTED = ("secondary", "embedding")  # terms that no match of the step `pictures` has
 BORDERLINE = ("shape", "mismatch", "common", "colour", "texture")
 START, SPREAD = 3.0, 10.0  # nats; this prior only holds weights that the data says nothing about
-STEPS = 25
+STEPS = 60
 LEAST_TURN = 0.8  # nats, so that an upright pose beats a turned or mirrored one that fits as well
 
 

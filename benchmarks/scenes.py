@@ -22,13 +22,13 @@ from gpuvis.datasets.changes import on_surface, read_array, turned
 from gpuvis.datasets.labelled import Sample
 from gpuvis.io.find import find_images
 
-LAID_OUT = ("trays", "piles", "clutter")
+HEAPS = {"trays": 1, "pairs": 2, "piles": 12, "clutter": 1}  # objects that lie together
 SIZE, OBJECTS, SCENES = (960, 720), 12, 4  # of a tray or pile; those for each view of ETH-80
 TILES = 3  # photographs along each side of a cluttered scene
 FOUND, RIGHT, WRONG = 0.5, 0.6, 0.45  # overlaps with a true box: for the F1, and for fitting
 MATCHED = ("mismatch", "shape", "colour")
 FACTS = {
-    "blob": (*MATCHED, "texture", "own_doubt", "plain"),
+    "blob": (*MATCHED, "texture", "own_doubt", "plain", "remains"),
     "piece": (*MATCHED, "stretch", "shown", "inside", "rim"),
     "window": (*MATCHED, "peak", "chance", "shown"),
 }
@@ -50,7 +50,7 @@ class Proposed:
 
 def names(data: Path) -> list[str]:
     """The sets: ETH-80's objects apart, touching and in clutter, and each folder of real scenes."""
-    return [*LAID_OUT, *(folder.name for folder in sorted(data.glob("scenes/*/")))]
+    return [*HEAPS, *(folder.name for folder in sorted(data.glob("scenes/*/")))]
 
 
 def proposed(name: str, data: Path) -> list[Proposed]:
@@ -123,17 +123,16 @@ def figures(scenes: list[Proposed], objects: dict[str, dict[str, float]]) -> str
 
 
 def _sets(name: str, data: Path) -> Iterator[tuple[Categorizer, list[Labelled]]]:
-    if name in LAID_OUT:
+    if name in HEAPS:
         trials, rng = prepare(SUITES["upright"], data, VIEWS)[1], np.random.default_rng(0)
         for trial in trials[5 :: len(trials) // len(VIEWS)]:
             known = [read_array(sample.source, sample.mask) for sample in trial.prototypes]
             model = Categorizer().fit(known, [sample.label for sample in trial.prototypes])
             photographs = find_images(data / "photos") * (name == "clutter")
             count = SCENES // 2 if photographs else SCENES
-            touching = name == "piles"
             yield (
                 model,
-                [_laid_out(trial.queries, touching, photographs, rng) for _ in range(count)],
+                [_laid_out(trial.queries, HEAPS[name], photographs, rng) for _ in range(count)],
             )
         return
     folder = data / "scenes" / name
@@ -152,9 +151,9 @@ def _sets(name: str, data: Path) -> Iterator[tuple[Categorizer, list[Labelled]]]
 
 
 def _laid_out(
-    samples: list[Sample], touching: bool, photographs: list[Path], rng: np.random.Generator
+    samples: list[Sample], heap: int, photographs: list[Path], rng: np.random.Generator
 ) -> Labelled:
-    """Objects with soft shadows, apart or overlapping a little, on a surface or on photographs."""
+    """Objects with soft shadows, in heaps of so many, on a surface or on photographs."""
     layer, labels, boxes = Image.new("RGBA", SIZE), [], []
     for number in rng.permutation(len(samples))[: OBJECTS // 3 if photographs else OBJECTS]:
         pixels = read_array(samples[number].source, samples[number].mask)
@@ -165,7 +164,7 @@ def _laid_out(
             right, bottom = left + cutout.width, top + cutout.height
             covered = taken[top:bottom, left:right][shape].mean()
             near = taken[top - 12 : bottom + 12, left - 12 : right + 12].any()
-            if 0 < covered < 0.1 if touching and boxes else not near:
+            if 0 < covered < 0.1 if len(boxes) % heap else not near:
                 layer.alpha_composite(cutout, (left, top))
                 labels.append(samples[number].label)
                 boxes.append((left, top, right, bottom))

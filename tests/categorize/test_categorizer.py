@@ -115,8 +115,9 @@ def with_alpha(picture, draw):
 
 
 def wood():
-    grain = np.random.default_rng(0).normal(1, 0.2, (64, 1, 1)).repeat(4, 0)
-    return np.array([90, 60, 35]) * grain * np.ones((1, 256, 1))
+    grain = np.random.default_rng(0).normal(1, 0.2, 72).repeat(4)
+    y, x = np.indices((256, 256))
+    return np.array([90, 60, 35]) * grain[y + x // 16, None]
 
 
 AS_PEOPLE_SAVE_THEM = {

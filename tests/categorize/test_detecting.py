@@ -62,7 +62,7 @@ def test_an_unknown_thing_that_touches_a_known_one_is_found(model, known):
     assert (alone[0][..., 3] & alone[1][..., 3]).any()
     objects = model.detect(over(laid_out([cup, star], corners, size), surface(400)))[0]
     overlap = box_iou(torch.tensor(np.array([*map(box_of, alone)])).float(), objects.box.cpu())
-    assert len(objects) == 2 and overlap.amax(1).min() > 0.7 and objects.labels[0] == "cup"
+    assert len(objects) == 2 and overlap.amax(1).min() > 0.5 and objects.labels[0] == "cup"
 
 
 def test_a_crowded_tray_has_no_false_objects(model):

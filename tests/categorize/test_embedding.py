@@ -29,7 +29,7 @@ def test_a_module_decides_what_the_other_cues_cannot(letters, device):
     model = gv.Categorizer(embedding=mean_colour(), **blind).to(device).fit(letters, plain.labels)
     images = [moved(letter, 90, side=256) for letter in letters]
     assert model(images).labels == ["red", "blue"]
-    assert model(images).margin.min() > 0.005 > plain(images).margin.max()
+    assert model(images).confidence.min() > 0.75 > plain(images).confidence.max()
     assert model.explain(images[0]).runner_up.costs["embedding"] > 0
     assert "embedding" in model.weights and "embedding" not in plain.weights
 

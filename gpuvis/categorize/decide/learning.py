@@ -18,7 +18,7 @@ from gpuvis.categorize.selection import least_of_each
 from gpuvis.core.table import Table
 
 STEPS = 12  # of Newton's method
-STEP_LENGTHS = (1.0, 0.3, 0.1, 0.03)  # shares of a step, which are tried until the loss falls
+STEP_LENGTHS = (1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)  # shares of a step, tried until the loss falls
 SOFTNESS = 0.3  # nats within which other matches of a category count beside its best one
 SPREAD = 0.4  # a collection's weights are expected this share away from where they start
 LEAST_SPREAD = 1.0  # and at least this many nats
@@ -114,6 +114,8 @@ def conditional_logit(
             if (outcome := judged(tried))[0] < loss:
                 weights, (loss, within, belief) = tried, outcome
                 break
+        else:
+            break
     return weights
 
 

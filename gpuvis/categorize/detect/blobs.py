@@ -140,14 +140,16 @@ class Blobs(Table):
         flags[:1] = not self.plain
         return dilated(dilated(flags[marks]))
 
+    def seen(self, poses: Tensor, side: int) -> Tensor:
+        """(N, 1, side, side) 1 on any blob, in the squares that (N, 2, 3) poses place."""
+        return warped((self.maps[0] > 0).float(), poses[None], side).transpose(1, 2)[0]
+
     def under(self, subject: Tensor, pose: Tensor) -> dict[str, Tensor]:
         """The (N,) shares on blobs of (N, c, c) subjects in (N, 2, 3) poses, and of their rims."""
         subject = F.pad(subject[:, None], (RIM,) * 4)
         side = subject.shape[-1]
         wider = scaling(pose.new_full((1,), side / (side - 2 * RIM)), pose.new_zeros(2))
-        blob = warped((self.maps[0] > 0).float(), composed(pose, wider)[None], side).transpose(
-            1, 2
-        )[0]
+        blob = self.seen(composed(pose, wider), side)
         near = dilated((subject > 0.5).float())
         rim = dilated(dilated(near)) - near
         return {"inside": mean_under(blob, subject), "rim": mean_under(blob, rim)}

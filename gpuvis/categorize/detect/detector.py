@@ -31,7 +31,7 @@ from gpuvis.features.geometry import inverted
 
 KINDS = ("blob", "piece", "window")  # a piece is a window on a blob on a plain surface
 PEAK_FACTS = ("peak", "inside", "rim")
-SETTLED = 0.6  # probability from which a blob is one object, and is not searched
+SETTLED = 0.75  # probability from which a blob is one object, and is not searched
 LIKELY = 0.25  # probability from which a proposal is reported
 APART = 0.3  # doubt below which a blob on a plain surface is reported, if only without a label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
@@ -131,22 +131,27 @@ class Detector(nn.Module):
         gallery = replace(
             gallery, weights=self.flow.calibration.in_scenes(gallery.weights, self.free)
         )
-        probability, pieces = torch.zeros_like(blobs.half), []
-        for at, proposals, evidence in self._matched_blobs(scene, gallery, blobs):
+        probability, parts = torch.zeros_like(blobs.half), []
+        for at, proposals, evidence in self._matched_blobs(scene, gallery, blobs, False):
             probability[at] = proposals.probability
+            parts.append(proposals)
             yield proposals, evidence
-        if peaks := self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED)):
-            for proposals, evidence in self._tried(scene, gallery, blobs, peaks):
-                pieces.append(proposals)
-                yield proposals, evidence
-        if blobs.plain and pieces and len(rows := chosen(found := Proposals.cat(pieces))):
-            poses = composed(inverted(scene.to_original), found.to_original[rows])
-            remains = blobs.remains(found.mask[rows], poses)
-            for _, proposals, evidence in self._matched_blobs(scene, gallery, remains):
+        peaks = self.search(scene, gallery.exemplars, blobs.unexplained(probability > SETTLED))
+        if not peaks:
+            return
+        for proposals, evidence in self._tried(scene, gallery, blobs, peaks):
+            parts.append(proposals)
+            yield proposals, evidence
+        found = Proposals.cat(parts)
+        found = found.take(chosen(found))
+        if pieces := found.take(found.kind == KINDS.index("piece")):
+            poses = composed(inverted(scene.to_original), pieces.to_original)
+            remains = blobs.remains(pieces.mask, poses)
+            for _, proposals, evidence in self._matched_blobs(scene, gallery, remains, True):
                 yield proposals, evidence
 
     def _matched_blobs(
-        self, scene: Scene, gallery: Gallery, blobs: Blobs
+        self, scene: Scene, gallery: Gallery, blobs: Blobs, remains: bool
     ) -> Iterator[tuple[slice, Proposals, Evidence]]:
         """Yields some of the blobs at a time, each matched as a picture of its own."""
         for at in self._chunks(blobs.half):
@@ -154,8 +159,9 @@ class Detector(nn.Module):
             if len(located.objects):
                 evidence = self.flow.started(located, gallery)
                 evidence = self.flow.matched(evidence, located.objects, Kind.MASKED)
-                no_peak = dict.fromkeys(PEAK_FACTS, torch.zeros_like(blobs.half[at]))
-                yield at, self._judged(evidence, "blob", blobs.plain, no_peak), evidence
+                zeros = torch.zeros_like(blobs.half[at])
+                known = dict.fromkeys(PEAK_FACTS, zeros) | {"remains": zeros + remains}
+                yield at, self._judged(evidence, "blob", blobs.plain, known), evidence
 
     def _tried(
         self, scene: Scene, gallery: Gallery, blobs: Blobs, peaks: Peaks
@@ -164,6 +170,7 @@ class Detector(nn.Module):
         subjects, kind = gallery.exemplars.subject, "piece" if blobs.plain else "window"
         peaks = peaks.take(peaks.value.argsort(descending=True, stable=True)[:MOST_PEAKS])
         facts = {"peak": peaks.value, **blobs.under(subjects[peaks.exemplar], peaks.pose)}
+        facts["remains"] = torch.zeros_like(peaks.value)
         promise = peaks.value + blobs.plain * OUTLINED * (facts["inside"] - facts["rim"])
         order = promise.argsort(descending=True, stable=True)
         first, second, shared, area = shared_areas(
@@ -180,6 +187,9 @@ class Detector(nn.Module):
                 evidence = self._windows(scene, gallery, peaks.take(rows))
                 known = {name: values[rows] for name, values in facts.items()}
                 proposals = self._judged(evidence, kind, blobs.plain, known)
+                if blobs.plain:  # the prototype's outline is cut down to what is not bare surface
+                    poses = composed(inverted(scene.to_original), proposals.to_original)
+                    proposals.mask.mul_(blobs.seen(poses, MASK_SIDE)[:, 0])
                 probability[turn[at]] = proposals.probability
                 yield proposals, evidence
             if not (found := int((probability[turn] > LIKELY).sum())):
