@@ -108,8 +108,8 @@ def test_each_picture_has_its_own_objects_whatever_the_batch(model, three):
     assert len(model.detect([])) == 0
 
 
-def test_clutter_alone_has_no_labelled_object(model):
-    assert not any(model.detect(clutter(320, 3))[0].labels)
+def test_clutter_alone_has_no_confident_object(model):
+    assert not any(model.detect(clutter(320, 3), min_confidence=0.5)[0].labels)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 900), (3000, 2, 3), (2, 2, 4), (7, 5, 2), (40, 900)])

@@ -36,6 +36,7 @@ LIKELY = 0.25  # probability from which a proposal is reported
 APART = 0.3  # doubt below which a blob on a plain surface is reported, if only without a label
 SAME_PEAK = 0.6  # shared area over their union's, from which only the better of two peaks is tried
 OVERLAP = 0.4  # share of the smaller one's area that two objects may have in common
+SAME_THING = 0.75  # shared area over the larger one's, from which a piece is a whole blob
 CERTAIN = 0.9  # probability from which no peak within an object is tried
 OUTLINED = 0.5  # correlation that it is worth to lie on a blob with the bare surface all around
 MOST_PEAKS = 4096
@@ -248,8 +249,15 @@ def chosen(found: Proposals) -> Tensor:
     rows = found.probability.argsort(descending=True, stable=True)
     rows = rows[((found.probability > LIKELY) | found.apart)[rows]]
     first, second, shared, area = shared_areas(found.mask[rows], found.to_original[rows])
+    # A blob takes the rank of a piece that is the same thing: its own outline names it better.
+    blob = found.kind[rows] == KINDS.index("blob")
+    same = (shared > SAME_THING * area[first].maximum(area[second])) & blob[second] & ~blob[first]
+    rank = numbers(len(rows), rows.device).float()
+    rank.scatter_reduce_(0, second, (first - 0.5).where(same, torch.inf), "amin")
+    swapped = rank[second] < rank[first]
+    better, worse = second.where(swapped, first), first.where(swapped, second)
     clash = shared > OVERLAP * area[first].minimum(area[second])
-    return rows[survivors(first[clash], second[clash], len(rows))]
+    return rows[survivors(better[clash], worse[clash], len(rows))]
 
 
 def as_objects(
