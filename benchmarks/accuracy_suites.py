@@ -22,7 +22,7 @@ from gpuvis.evaluation.settings import Settings
 
 VIEWS = ("090-000", "090-045", "066-027", "045-180")
 FIELD_TRIALS = 3
-PEER_TURNS = 8  # rotations of each prototype that a peer stores where objects lie anyhow
+PEER_TURNS = 8  # rotations of each prototype that a peer stores where objects lie at any angle
 
 
 @dataclass(frozen=True)

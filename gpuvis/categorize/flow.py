@@ -25,7 +25,7 @@ from gpuvis.features.recognition import KnownFeatures
 
 # Distances are in units of the one that scores 0.5.
 CONVINCING = 0.85  # distance that proves a mask right
-GOOD = 1.05  # distance below which no window is sought
+GOOD = 1.05  # distance below which the sliding search is skipped
 CLEAN = 0.22  # doubt below which a mask is clean
 ROOMY = 0.8  # of a picture's side; around a smaller canvas, the picture is mostly surface
 RECOGNIZED = 1.5  # support by keypoints from which their pose replaces the sliding search
@@ -67,10 +67,10 @@ class Flow(nn.Module):
         rows = open_.nonzero()[:, 0]
         if not len(rows):
             return evidence
-        wholes = self.locator.wholes(located.views, rows)
-        scenes = self.matcher.describer(wholes)
-        if gallery.has_wholes:
-            evidence = self.matched(evidence, wholes, Kind.WHOLE, scenes)
+        whole = self.locator.whole_pictures(located.views, rows)
+        scenes = self.matcher.describer(whole)
+        if gallery.has_unmasked:
+            evidence = self.matched(evidence, whole, Kind.WHOLE, scenes)
         cluttered = (self._least(evidence)[rows] > GOOD).nonzero()[:, 0]
         if self.search is None or not len(cluttered):
             return evidence

@@ -83,7 +83,7 @@ class Gallery(Table):
         return float(self.textured.float().mean()) >= TEXTURED_SHARE
 
     @cached_property
-    def has_wholes(self) -> bool:
+    def has_unmasked(self) -> bool:
         """Whether any prototype came without a mask."""
         return bool((self.exemplars.kind == Kind.WHOLE).any())
 

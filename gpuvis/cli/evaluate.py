@@ -59,7 +59,7 @@ def evaluate(
     occlude: Annotated[bool, Option("--occlude", help="Cut a quarter off each query.")] = False,
     unmask: Annotated[bool, Option("--unmask", help="Drop the queries' masks.")] = False,
     tabletop: Annotated[
-        bool, Option("--tabletop", help="Lay the queries anyhow on a plain surface, unmasked.")
+        bool, Option("--tabletop", help="Lay the queries on a plain surface, turned and unmasked.")
     ] = False,
     clutter: Annotated[
         Path | None,

@@ -15,7 +15,7 @@ from gpuvis.io.atomic import replacing
 
 DEMO_CATEGORIES = tuple(OBJECTS)
 UPRIGHT_SIZE = 0.8  # the object's longer extent, as a share of the picture's side
-SIZES = (0.55, 0.85)  # the range of that share for objects that lie anyhow
+SIZES = (0.55, 0.85)  # the range of that share for objects at any angle
 
 
 def demo_picture(

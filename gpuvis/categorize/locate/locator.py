@@ -109,7 +109,7 @@ class Locator(nn.Module):
         """Yields the images, located."""
         return map(self, self.views(images, batch_size))
 
-    def wholes(self, views: Views, rows: Tensor) -> Regions:
+    def whole_pictures(self, views: Views, rows: Tensor) -> Regions:
         """One region for each of (N,) pictures, which shows all of it."""
         canvas = views.whole(self.framing.side, rows)
         distance = (
@@ -130,7 +130,7 @@ class Locator(nn.Module):
         """The masked regions, and all of each picture that came without a mask; by picture."""
         views, regions = located.views, located.objects
         if len(rows := (~views.masked).nonzero()[:, 0]):
-            regions = Regions.cat([regions, self.wholes(views, rows)])
+            regions = Regions.cat([regions, self.whole_pictures(views, rows)])
         return regions.take(regions.owner.argsort(stable=True))
 
     def main_regions(self, located: Located) -> Regions:
