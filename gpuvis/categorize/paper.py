@@ -19,6 +19,7 @@ from gpuvis.features.geometry import determinant, inverted
 from gpuvis.hierarchy import Hierarchy, Matches, Poses, Trace
 from gpuvis.io.decode import Picture
 
+OUTLINE = 0.3  # see `Regions.colours`; the codebooks in saved models were learned with this
 HALF_SCORE = 500  # matches on the top level that score 0.5
 # With these two, the mean confidence is within 0.15 of the accuracy on the demo, on ETH-80 and on
 # MPEG-7 silhouettes, which they were chosen on.
@@ -42,7 +43,7 @@ class HierarchyPoses(nn.Module):
         """The candidates with further poses. `prototype` is (E,) each exemplar's."""
         first = found.map(lambda column: column[:, : self.traced, 0])
         mirrored = determinant(first.pose) < 0
-        matches = self.hierarchy(regions.grey(), prototype[first.exemplar], mirrored)
+        matches = self.hierarchy(regions.grey(OUTLINE), prototype[first.exemplar], mirrored)
         pose, real = unit_poses(self.poses, matches, regions.canvas.shape[-1])
         more = found.along_poses(found.exemplar.new_zeros(*found.kept.shape[:2], self.poses.count))
         more.kept.zero_()
@@ -71,7 +72,7 @@ class HierarchyDecider(nn.Module):
         top = counts[..., -1]
         scores = (top / (top + HALF_SCORE) if self.by_count else coverage) * evidence[:, None]
         best, prototype = scores.max(1, keepdim=True)
-        matches = self.hierarchy(regions.grey(), prototype, mirrored.gather(1, prototype))
+        matches = self.hierarchy(regions.grey(OUTLINE), prototype, mirrored.gather(1, prototype))
         poses = unit_poses(self.poses, matches, regions.canvas.shape[-1])[0]
         (angle, mirrored), found = turn_of(poses[:, 0, 0]), best[:, 0] > 0
         confidence = self._confidence(top.float() if self.by_count else coverage, category) * found
@@ -81,14 +82,16 @@ class HierarchyDecider(nn.Module):
     def trace(self, region: Regions, prototype: int) -> Trace:
         """The matches of one region with one prototype, as they were counted."""
         tried = torch.full((1, 1), prototype, device=region.owner.device)
-        return self.hierarchy(region.grey(), tried, self.tally(region)[2].gather(1, tried)).pair(0)
+        return self.hierarchy(
+            region.grey(OUTLINE), tried, self.tally(region)[2].gather(1, tried)
+        ).pair(0)
 
     def tally(self, regions: Regions) -> tuple[Tensor, Tensor, Tensor]:
         """(B, P, levels) counts and (B, P) coverage, the higher of the two mirror images.
 
         Also (B, P) whether the mirror image has more matches on the top level.
         """
-        grey, sides, parts = regions.grey(), 1 + self.mirror, []
+        grey, sides, parts = regions.grey(OUTLINE), 1 + self.mirror, []
         each = BYTES_PER_PAIR * sides * len(regions)
         for at in chunks(len(self.hierarchy.words), each, grey.device):
             pairs = torch.arange(at.start * sides, at.stop * sides, device=grey.device)
@@ -123,7 +126,7 @@ def extend_hierarchy(
 
     def canvases(pictures: list[Picture]) -> Tensor:
         return torch.cat(
-            [locator.main_regions(some).grey() for some in locator.chunks(Images(pictures))]
+            [locator.main_regions(some).grey(OUTLINE) for some in locator.chunks(Images(pictures))]
         )
 
     labels, extra = prototypes.labels[known:], None

@@ -29,6 +29,13 @@ def test_a_released_model_file_still_opens(name, device, tmp_path):
     assert model.add(car, ["car"])(car).labels == ["car"]
 
 
+def test_the_papers_model_counts_the_matches_that_release_0_1_counted():
+    model = gv.load(MODELS / "format-1-paper.safetensors")
+    counts = model(demo_pictures(categories=["fish", "key"])[0]).counts
+    assert counts[0, 0, :3].tolist() == pytest.approx([9231, 1070, 3387], rel=0.05)
+    assert counts[1, 1, :3].tolist() == pytest.approx([7815, 1185, 2754], rel=0.05)
+
+
 def test_format_1_keeps_its_codebooks_until_a_stage_changes():
     path = MODELS / "format-1-paper.safetensors"
     model, saved = gv.load(path), model_file.read_model(path)[1]

@@ -62,9 +62,9 @@ class Regions(Table):
         """(R, 1, 1, 1) whether a mask cuts the object out."""
         return (self.kind == Kind.MASKED)[:, None, None, None]
 
-    def colours(self) -> Tensor:
-        """(R, 3, S, S) the canvases, never black inside a mask."""
-        return torch.lerp(self.canvas[:, :3], self.canvas[:, 3:], OUTLINE * self.masked)
+    def colours(self, outline: float = OUTLINE) -> Tensor:
+        """(R, 3, S, S) the canvases, this share nearer to white inside a mask."""
+        return torch.lerp(self.canvas[:, :3], self.canvas[:, 3:], outline * self.masked)
 
     def of_picture(self, index: int) -> "Regions":
         """The regions of one picture, as if it were the only one."""
@@ -83,9 +83,9 @@ class Regions(Table):
         box = box_around(self.subject).where(window, box_around(self.canvas[:, 3]))
         return box_under(self.to_original, box)
 
-    def grey(self) -> Tensor:
+    def grey(self, outline: float = OUTLINE) -> Tensor:
         """(R, 1, S, S) `colours` as grey values."""
-        return luma(self.colours())
+        return luma(self.colours(outline))
 
     def rgba(self) -> Tensor:
         """(R, 4, S, S) ordinary RGBA, whose colours are not multiplied by alpha."""
