@@ -65,9 +65,10 @@ def test_an_unknown_thing_that_touches_a_known_one_is_found(model, known):
     assert len(objects) == 2 and overlap.amax(1).min() > 0.5 and objects.labels[0] == "cup"
 
 
-def test_a_crowded_tray_has_no_false_objects(model):
-    tray, labels, _ = demo_tray(48, size=(640, 480))
-    assert len(model.detect(tray)[0]) == len(labels)
+def test_every_object_of_a_crowded_tray_is_found(model):
+    tray, labels, boxes = demo_tray(200, seed=2, size=(2048, 1536))
+    overlap = box_iou(torch.tensor(boxes).float(), model.detect(tray)[0].box.cpu())
+    assert overlap.shape[1] <= len(labels) + 2 and (overlap.amax(1) > 0.5).sum() >= len(labels) - 2
 
 
 def test_an_unknown_thing_is_reported_without_a_label(model, known):

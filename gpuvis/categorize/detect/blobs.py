@@ -13,6 +13,7 @@ from gpuvis.categorize.locate.components import connected_components
 from gpuvis.categorize.locate.locator import COARSE
 from gpuvis.categorize.locate.masking import (
     SHADOW,
+    Surface,
     SurfaceMask,
     dilated,
     edge_strength,
@@ -27,6 +28,7 @@ from gpuvis.core.table import Table
 from gpuvis.features.geometry import inverted
 
 GRID = (384, 1536)  # between so many cells along the scene's longer side, a cell is three pixels
+CROWD, CROWDED_CELLS = 24, 256  # with more blobs, the surface is modelled on so many cells a side
 LEAST_CELLS = 4  # along a blob's longer side, after it has grown by a cell each way
 LEAST_PEAK = 2.0  # a blob deviates this much somewhere; noise does not
 NOISE_PEAK = 4.0  # noise stays below this many times the lower quartile of the deviations
@@ -63,13 +65,28 @@ class Blobs(Table):
 
     @classmethod
     def of(cls, scene: Scene, masking: SurfaceMask) -> Self:
-        """Shadows do not count, so that they do not join neighbours."""
+        """The blobs of a scene."""
         longer = max(scene.levels[0].shape[2:])
         # In cells of under two pixels, noise would make blobs.
         side = min(max(longer // 3, min(longer // 2, GRID[0]), COARSE), GRID[1])
-        coarse = F.avg_pool2d(scene.whole(2 * COARSE), 2)
-        surface, fine = masking(coarse)[0], scene.whole(side)
-        colour = F.interpolate(surface.colour, side, mode="bilinear")
+        coarse, fine = F.avg_pool2d(scene.whole(2 * COARSE), 2), scene.whole(side)
+        surface = masking(coarse)[0]
+        blobs = cls._on(surface, coarse, fine)
+        if len(blobs) > CROWD:
+            # Among many objects few coarse cells are pure surface, which then seems to vary widely.
+            coarse = F.avg_pool2d(scene.whole(2 * CROWDED_CELLS), 2)
+            closer = masking(coarse)[0]
+            if closer.whitening.det() > surface.whitening.det():
+                return cls._on(closer, coarse, fine)
+        return blobs
+
+    @classmethod
+    def _on(cls, surface: Surface, coarse: Tensor, fine: Tensor) -> Self:
+        """The blobs of a (1, 4, s, s) picture, on the surface of its (1, 4, c, c) reduction.
+
+        Shadows do not count, so that they do not join neighbours.
+        """
+        colour = F.interpolate(surface.colour, fine.shape[-1], mode="bilinear")
         lenient = replace(surface, colour=colour, shadow=torch.full_like(surface.shadow, SHADOW))
         deviation = lenient.deviation(fine[:, :3]).mul_(fine[:, 3:])
         # The surface was modelled on coarse cells, which hide noise that these show.
