@@ -38,7 +38,8 @@ from gpuvis.core.memory import release_spare
 ROW_SECONDS = 1.5  # the sides take turns until this has passed
 TURN_SECONDS = 0.1  # a side runs again and again for at least this long
 PAUSE_SECONDS = 0.12  # before a turn; the other side's idle threads spin for about 0.1 s
-SLOW_SECONDS = 5.0  # a side that takes longer runs only once
+SLOW_SECONDS = 5.0  # a side that takes longer is timed only once
+LONG_SECONDS = 60.0  # and from here on, its warm-up counts as that one run
 SAMPLE_SECONDS = 0.002  # between two looks at the memory in use
 DOWNLOADERS = ("huggingface_hub", "httpx", "requests", "urllib")  # whose errors mean no download
 
@@ -163,10 +164,11 @@ def measure(row: Row, once: bool = False) -> list[Measure]:
             if not (reason := why_missing(error)):
                 raise
             print(f"{row.peer.name} skipped for {row.title}: {reason}", file=sys.stderr)
+    for index, side in enumerate(sides):
+        if first[index].seconds < LONG_SECONDS and not once:
+            first[index] = _watched(side)
     quick = [index for index, run in enumerate(first) if run.seconds < SLOW_SECONDS and not once]
     times: list[list[float]] = [[] for _ in sides]
-    for index in quick:
-        first[index] = _watched(sides[index])
     end = time.perf_counter() + ROW_SECONDS
     while quick and time.perf_counter() < end:
         for index in quick:
