@@ -173,7 +173,8 @@ def _annotation(entry: dict[str, Any], label: str) -> Annotation:
         given = np.array(entry["bbox"], float)
         if given.shape != (4,) or not np.isfinite(given).all():
             raise GpuvisError(f"has the bbox {entry['bbox']}, not [x, y, width, height]")
-        box = np.sort([given[:2], given[:2] + given[2:]], 0).ravel()  # it may be drawn backwards
+        corners = given.reshape(2, 2).cumsum(0)
+        box = np.sort(corners, 0).ravel()  # it may be drawn backwards
     if outline is not None and segmentation.is_rectangle(outline):
         outline = None
     return Annotation(label, box, bool(int(entry.get("iscrowd") or 0)), outline)

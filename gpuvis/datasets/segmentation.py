@@ -42,9 +42,10 @@ def drawn(segmentation: Segmentation, window: np.ndarray, size: tuple[int, int])
         part = _decoded(segmentation).crop(tuple(window.tolist()))
         return np.array(part.resize(size, Image.Resampling.BILINEAR))
     canvas = Image.new("L", (SUPERSAMPLING * size[0], SUPERSAMPLING * size[1]))
-    scale = np.divide(canvas.size, window[2:] - window[:2])
+    start, end = window.reshape(2, 2)
+    scale = np.array(canvas.size) / (end - start)
     for polygon in segmentation:
-        ImageDraw.Draw(canvas).polygon(((polygon - window[:2]) * scale).ravel().tolist(), 255)
+        ImageDraw.Draw(canvas).polygon(((polygon - start) * scale).ravel().tolist(), 255)
     return np.array(canvas.reduce(SUPERSAMPLING))
 
 

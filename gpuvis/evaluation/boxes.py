@@ -31,10 +31,8 @@ class Boxes:
 def overlaps(found: Boxes, truth: Boxes) -> np.ndarray:
     """(found, true) intersection over union; for a crowd, over the found box alone."""
     first, second = found.box[:, None], truth.box[None]
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
-        first[..., :2], second[..., :2]
-    )
-    shared = sides.clip(0).prod(-1)
+    low, high = np.maximum(first, second), np.minimum(first, second)
+    shared = (high[..., 2:] - low[..., :2]).clip(0).prod(-1)
     own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (first, second))
     return shared / np.where(truth.crowd, own, own + other - shared).clip(1e-12)
 

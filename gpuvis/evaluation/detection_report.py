@@ -185,7 +185,9 @@ class DetectionReport:
     def _outcomes(self, one: Comparison) -> Iterator[tuple[Any, ...]]:
         """All `COLUMNS` but the first, for each found object and then for each missed one."""
         found, truth, named = one.found, one.truth, one.named[:, 0]
-        spare = np.where(np.isin(one.located[:, 0], named), -1, one.located[:, 0])
+        located = one.located[:, 0]
+        taken = np.isin(located, named)
+        spare = np.where(taken, -1, located)
         match = np.where(named >= 0, named, spare)
         for at, label, confidence, box in zip(
             match, found.label, found.confidence, found.box, strict=True

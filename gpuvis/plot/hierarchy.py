@@ -130,7 +130,8 @@ def _draw_level(
         follows = bool(near.any())
         rows = error.argsort(kind="stable")[: near.sum() if follows else 1]
     # The two halves of a feature may share leaves; one whose halves share few shows more.
-    distinct = (np.diff(np.sort(level.prototype_leaves.numpy()[rows]), axis=1) > 0).sum(1)
+    leaves = level.prototype_leaves.sort(1).values
+    distinct = (leaves.diff(dim=1) > 0).sum(1).numpy()[rows]
     rows = rows[np.argsort(-distinct, kind="stable")]
     shown = _spread(level, rows, SHOWN[min(number, len(SHOWN)) - 1])
     for row, colour in zip(shown, COLOURS, strict=False):

@@ -108,6 +108,8 @@ def test_fewer_distinct_rows_than_clusters(device, rows):
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4))
 def test_no_cluster_stays_empty(count, more, width):
     x = noise(more, count + more - 1, width)
+    # Products in float32 cannot tell rows apart that differ by a few ten-thousandths.
+    x[:, 0] += x[:, 0].argsort().argsort() / 100
     model = KMeans(count).fit(x)
     assert_consistent(model, x)
     assert len(model.labels.unique()) == count
